@@ -1,0 +1,1 @@
+"""Games and puzzles: reading, generating, storing and decontaminating them."""

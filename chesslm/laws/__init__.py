@@ -1,0 +1,1 @@
+"""Fits of post-RL accuracy against pretraining loss."""

@@ -1,0 +1,1 @@
+"""The compiled chess core and the move tokens."""

@@ -1,0 +1,49 @@
+"""The study's vocabulary, id for id, and the grammar of a move. Needs no compiled code.
+
+A move is piece, origin, [x], target, [= piece], [+ or #]; castling is one token and any check
+mark. Every id fits in a byte, so token sequences are `bytes`, which slice, compare and hash fast.
+"""
+
+import re
+
+SQUARES = [file + rank for file in "abcdefgh" for rank in "12345678"]
+VOCABULARY = [
+    *("<bos>", "<eos>", "<unk>"),
+    *"KQRBNP",
+    *SQUARES,
+    *("x", "=", "+", "#", "O-O", "O-O-O", ".", "..."),
+    *("<T>", "</T>", "<sep>", "<call_env>"),
+]
+BOS, EOS, UNK = range(3)
+KING, QUEEN, ROOK, BISHOP, KNIGHT, PAWN = range(3, 9)
+FIRST_SQUARE = 9
+CAPTURE, PROMOTE, CHECK, MATE, CASTLE_SHORT, CASTLE_LONG = range(73, 79)
+THINK, END_THINK, SEPARATOR, CALL_ENV = range(81, 85)
+PRETRAIN_VOCAB_SIZE = 81
+MAX_MOVE_TOKENS = 7
+
+MOVE = re.compile(
+    rb"(?:[\x03-\x08][\x09-\x48]\x49?[\x09-\x48](?:\x4a[\x04-\x07])?|[\x4d\x4e])[\x4b\x4c]?"
+)
+_MARKS = bytes([CAPTURE, CHECK, MATE])
+
+
+def split_moves(tokens: bytes) -> list[bytes]:
+    return MOVE.findall(tokens)
+
+
+def without_marks(move: bytes) -> bytes:
+    """What identifies a move: as in PGN, `x`, `+` and `#` only comment on it."""
+    return move.translate(None, _MARKS)
+
+
+def to_text(tokens: bytes) -> str:
+    """Tokens for people, as in `<bos> Pe2e4 Pe7e5 <T>`. Stray tokens stand alone."""
+    words = re.findall(MOVE.pattern + b"|.", tokens, re.DOTALL)
+    return " ".join("".join(VOCABULARY[token] for token in word) for word in words)
+
+
+def from_text(text: str) -> bytes:
+    names = sorted(VOCABULARY, key=len, reverse=True)
+    pattern = "|".join(re.escape(name) for name in names) + r"|\S"
+    return bytes(VOCABULARY.index(name) for name in re.findall(pattern, text))

@@ -1,0 +1,1 @@
+"""What every command shares: settings, output folders, logging and signals."""

@@ -1,0 +1,13 @@
+"""Failures that the command line reports in one message, without a traceback."""
+
+
+class UserError(Exception):
+    """Bad input or settings. The message names the cause and, where there is one, the fix."""
+
+
+class Interrupted(Exception):
+    """A signal stopped the run; the same command resumes it."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__("Stopped before the end. Run the same command again to go on.")
+        self.exit_code = 128 + signal_number

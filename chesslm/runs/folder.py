@@ -1,0 +1,210 @@
+"""The folder contract: a command reads finished folders and writes one.
+
+`result.json` is written last. With it a folder is done; without it, a rerun resumes.
+"""
+
+import functools
+import json
+import logging
+import os
+import uuid
+from collections.abc import Callable
+from importlib import resources
+from pathlib import Path
+from typing import Any, TypeVar
+
+import filelock
+import yaml
+
+import chesslm
+from chesslm.runs import files
+from chesslm.runs.errors import UserError
+from chesslm.runs.settings import GROWS, INPUT, OPERATIONAL, WriterSettings
+
+FORMAT_VERSION = 1
+CONFIG, MANIFEST, METRICS, RESULT = "config.yaml", "manifest.json", "metrics.jsonl", "result.json"
+LOCK = ".lock"
+# Scratch space for resuming. Like the names beside it, it is no part of a folder's digest.
+STATE = "state"
+_BOOKKEEPING = {CONFIG, MANIFEST, METRICS, RESULT, LOCK, "wandb"}
+
+Result = dict[str, Any]
+S = TypeVar("S", bound=WriterSettings)
+log = logging.getLogger(__name__)
+
+
+class Folder:
+    """An output folder that this process holds the lock on."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.state = path / STATE
+
+    def log(self, record: dict[str, Any]) -> None:
+        with (self.path / METRICS).open("a", encoding="utf-8") as file:
+            file.write(json.dumps(record) + "\n")
+
+    def log_sizes(self) -> dict[str, int]:
+        """How far each appended file has got: save this with a checkpoint."""
+        return {path.name: path.stat().st_size for path in self.path.glob("*.jsonl")}
+
+    def rewind_logs(self, sizes: dict[str, int]) -> None:
+        """Drop what was appended after a checkpoint, so that a resumed run repeats no line."""
+        for name, size in self.log_sizes().items():
+            os.truncate(self.path / name, min(size, sizes.get(name, 0)))
+
+
+def write_folder(kind: str, settings: S, command: Callable[[S, Folder], Result]) -> Result:
+    """Run `command` into `settings.out`, unless that folder already holds its result."""
+    out = settings.out
+    manifest = _new_manifest(kind, settings)
+    if _is_current(settings, manifest):
+        log.info("%s is already done.", out)
+        if read_manifest(out)["code"] != manifest["code"]:
+            log.warning("%s was made by another version of the code.", out)
+        return read_result(out)
+    out.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(out / LOCK).acquire(timeout=0)
+    except filelock.Timeout:
+        raise UserError(f"Another process is writing {out}.") from None
+    with lock:
+        if _is_current(settings, manifest):  # finished between the first look and the lock
+            return read_result(out)
+        if _holds_data(out) and read_manifest(out)["code"] != manifest["code"]:
+            log.warning("Going on in %s, which another version of the code began.", out)
+        (out / RESULT).unlink(missing_ok=True)
+        files.write_json(out / MANIFEST, manifest)
+        config = yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False)
+        files.write_text(out / CONFIG, config)
+        (out / METRICS).touch()
+        result = command(settings, Folder(out))
+        # A study's nodes are folders in their own right, with their own hashes.
+        hashes = {} if kind == "study" else _hash_data(out)
+        digest = files.sha256_of_json([kind, hashes])
+        files.write_json(out / MANIFEST, manifest | {"files": hashes, "digest": digest})
+        files.write_json(out / RESULT, result)
+    return result
+
+
+def is_done(path: Path) -> bool:
+    return (path / RESULT).is_file()
+
+
+def kind_of(path: Path) -> str | None:
+    """The command that wrote `path`, or None if it is not a chesslm folder."""
+    return read_manifest(path)["kind"] if (path / MANIFEST).is_file() else None
+
+
+def read_manifest(path: Path) -> dict[str, Any]:
+    if not (path / MANIFEST).is_file():
+        problem = "is not a folder that chesslm wrote" if path.exists() else "does not exist"
+        raise UserError(f"{path} {problem}.")
+    manifest = files.read_json(path / MANIFEST)
+    if not isinstance(manifest, dict) or "format_version" not in manifest:
+        raise UserError(f"{path} is not a folder that chesslm wrote.")
+    if manifest["format_version"] > FORMAT_VERSION:
+        raise UserError(
+            f"{path} has format version {manifest['format_version']}, and this chesslm reads up "
+            f"to {FORMAT_VERSION}. Upgrade chesslm."
+        )
+    return manifest
+
+
+def read_result(path: Path, *kinds: str) -> Result:
+    """The result of a finished folder, which must be of one of `kinds` if any are given."""
+    kind = read_manifest(path)["kind"]
+    if kinds and kind not in kinds:
+        raise UserError(f"{path} is a {kind} folder; expected {' or '.join(kinds)}.")
+    if not is_done(path):
+        raise UserError(f"{path} is unfinished. Run its `chesslm {kind}` command again.")
+    return files.read_json(path / RESULT)
+
+
+def digest_of(path: Path) -> str:
+    """What an input is known by, wherever it has been moved."""
+    if str(path) == "-" or path.is_fifo():  # a stream is never known to be the same twice
+        return f"stream-{uuid.uuid4().hex}"
+    kind = kind_of(path)
+    if kind == "study":  # it may be unfinished, or have grown: it is the nodes that are done
+        nodes = files.read_json(path / "graph.json")["nodes"]
+        sources = [path / n["name"] for n in nodes if n["command"] not in ("fit", "report")]
+        return files.sha256_of_json([digest_of(node) for node in sources if is_done(node)])
+    if kind is not None:
+        read_result(path)
+        return read_manifest(path)["digest"]
+    return files.sha256_of_json([files.quick_digest(file) for file in files.expand(path)])
+
+
+@functools.cache
+def code_version() -> str:
+    sources = sorted(Path(str(resources.files("chesslm"))).rglob("*.py"))
+    hashes = [files.sha256_of_file(path) for path in sources if "conf" not in path.parts[-3:]]
+    return f"{chesslm.__version__}+{files.sha256_of_json(hashes)[:12]}"
+
+
+def _new_manifest(kind: str, settings: WriterSettings) -> dict[str, Any]:
+    inputs: dict[str, Any] = {}
+    for key in settings.keys_marked(INPUT):
+        value = getattr(settings, key)
+        if isinstance(value, list):
+            inputs[key] = [digest_of(path) for path in value]
+        else:
+            inputs[key] = None if value is None else digest_of(value)
+    ignored = {*settings.keys_marked(OPERATIONAL), *inputs}
+    return {
+        "format_version": FORMAT_VERSION,
+        "kind": kind,
+        "code": code_version(),
+        "seed": getattr(settings, "seed", None),
+        "inputs": inputs,
+        "settings": settings.model_dump(mode="json", exclude=ignored),
+    }
+
+
+def _is_current(settings: WriterSettings, new: dict[str, Any]) -> bool:
+    """Whether `out` holds this very result. Refuses a folder that holds other work."""
+    out = settings.out
+    if out.exists() and not out.is_dir():
+        raise UserError(f"out={out} is a file, not a folder.")
+    if not _holds_data(out):
+        return False
+    if not (out / MANIFEST).is_file():
+        raise UserError(f"out={out} holds files that chesslm did not write. Choose an empty one.")
+    old = read_manifest(out)
+    if old["kind"] != new["kind"]:
+        raise UserError(f"out={out} is a {old['kind']} folder. Choose another.")
+    if new["kind"] == "study":  # each node decides for itself
+        return False
+    before, after = old["settings"] | old["inputs"], new["settings"] | new["inputs"]
+    # A key that the folder does not know is newer than it; its default is the old behaviour.
+    changed = [key for key in after if before.get(key, after[key]) != after[key]]
+    grown = [key for key in settings.keys_marked(GROWS) if after[key] > before[key]]
+    refused = [key for key in changed if key not in grown]
+    if refused and not settings.redo_when_stale:
+        lines = [
+            f"  {key}: its contents differ"
+            if key in new["inputs"]
+            else f"  {key}: {json.dumps(before[key])} there, {json.dumps(after[key])} here"
+            for key in refused
+        ]
+        raise UserError("\n".join([f"{out} has other settings. Choose another out=.", *lines]))
+    return is_done(out) and not changed
+
+
+def _holds_data(out: Path) -> bool:
+    """False for a run that failed before making anything: a corrected one may take its place."""
+    if not out.is_dir():
+        return False
+    names = {p.name for p in out.iterdir() if not p.name.endswith(files.PARTIAL_SUFFIX)} - {LOCK}
+    return bool(names) and (MANIFEST not in names or RESULT in names or bool(names - _BOOKKEEPING))
+
+
+def _hash_data(out: Path) -> dict[str, str]:
+    tops = [path for path in out.iterdir() if path.name not in {*_BOOKKEEPING, STATE}]
+    paths = [path for top in tops for path in ([top] if top.is_file() else top.rglob("*"))]
+    return {
+        path.relative_to(out).as_posix(): files.sha256_of_file(path)
+        for path in sorted(paths)
+        if path.is_file() and path.suffix != files.PARTIAL_SUFFIX
+    }

@@ -1,0 +1,45 @@
+"""Base classes for each command's typed settings. Defaults and meanings live in `conf/`."""
+
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+# Marks for `Annotated`: they tell an output folder how to compare two runs' settings.
+INPUT = "a file, folder or glob: known by its digest, not its path"
+PATH = "typed as it is, without Hydra's quoting"
+OPERATIONAL = "changes only speed or logging: may differ when a run resumes"
+GROWS = "may grow when a run resumes"
+
+
+def _as_list(value: Any) -> Any:
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
+
+
+Location = Annotated[Path, AfterValidator(Path.expanduser)]
+Input = Annotated[Location, INPUT, PATH]
+OptionalInput = Annotated[Location | None, INPUT, PATH]
+Inputs = Annotated[list[Location], BeforeValidator(_as_list), INPUT, PATH]
+Count = Annotated[int, Field(gt=0)]
+Natural = Annotated[int, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Positive = Annotated[float, Field(gt=0)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @classmethod
+    def keys_marked(cls, mark: str) -> list[str]:
+        return [key for key, field in cls.model_fields.items() if mark in field.metadata]
+
+
+class WriterSettings(Settings):
+    """Settings of a command that writes a folder."""
+
+    # True for cheap summaries of other folders: they are redone, not refused, when inputs change.
+    redo_when_stale: ClassVar[bool] = False
+
+    out: Annotated[Location, OPERATIONAL, PATH]

@@ -1,0 +1,1 @@
+"""A study: a graph of commands, and ways to run it."""

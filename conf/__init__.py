@@ -1,0 +1,1 @@
+"""Default settings: one file for each command."""
