@@ -26,3 +26,18 @@ def chesslm():
         return json.loads(result.read_text()) if result.exists() else None
 
     return run
+
+
+@pytest.fixture
+def tiny_model():
+    """Random weights, large enough that positions, masks and every norm change the output."""
+    import torch
+
+    from chesslm.model.sizes import Architecture
+    from chesslm.model.transformer import Transformer
+
+    torch.manual_seed(0)
+    model = Transformer(Architecture(2, 32, 48, 4, 2, head_size=16, vocab_size=85))
+    for parameter in model.parameters():
+        torch.nn.init.normal_(parameter, mean=float(parameter.ndim == 1), std=0.2)
+    return model

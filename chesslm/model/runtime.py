@@ -1,0 +1,78 @@
+"""The device and precision, and every default that depends on them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+
+from chesslm.model.settings import RuntimeSettings
+from chesslm.model.sizes import Architecture
+from chesslm.runs.errors import UserError
+
+
+@dataclass(frozen=True)
+class Pacing:
+    """How the sampler trades wasted work against host syncs and CUDA graph captures."""
+
+    steps_per_sync: int
+    span_multiple: int
+    shrink_below: float  # share of rows still in use
+    wave_rollouts: int
+
+
+GPU_PACING = Pacing(steps_per_sync=8, span_multiple=64, shrink_below=0.5, wave_rollouts=8192)
+CPU_PACING = Pacing(steps_per_sync=1, span_multiple=1, shrink_below=0.9, wave_rollouts=512)
+
+
+class Runtime:
+    def __init__(self, settings: RuntimeSettings) -> None:
+        self.settings = settings
+        if settings.device == "cuda" and not torch.cuda.is_available():
+            raise UserError("device=cuda, but torch sees no GPU.")
+        self.is_gpu = settings.device != "cpu" and torch.cuda.is_available()
+        self.device = torch.device("cuda:0" if self.is_gpu else "cpu")
+        has_fast_bf16 = self.is_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
+        automatic = "bf16" if has_fast_bf16 else "fp32"
+        self.precision = automatic if settings.precision == "auto" else settings.precision
+        self.dtype = torch.bfloat16 if self.precision == "bf16" else torch.float32
+        self.compile = self.is_gpu if settings.compile is None else settings.compile
+        self.cuda_graphs = self.is_gpu and settings.cuda_graphs
+        self.pacing = GPU_PACING if self.is_gpu else CPU_PACING
+        if settings.threads:
+            torch.set_num_threads(settings.threads)
+
+    def autocast(self) -> torch.autocast:
+        """bf16 arithmetic on fp32 weights. A CUDA graph cannot hold cached casts."""
+        enabled = self.precision == "bf16"
+        return torch.autocast(self.device.type, torch.bfloat16, enabled, not self.cuda_graphs)
+
+    def micro_tokens(self, shape: Architecture) -> int:
+        """Tokens in one forward and backward pass."""
+        if self.settings.micro_tokens:
+            return self.settings.micro_tokens
+        if not self.is_gpu:
+            return 2048  # activations stay in the CPU's cache
+        heads = (shape.heads + shape.kv_heads) * shape.head_size
+        saved_values = shape.layers * (6 * shape.width + 6 * heads + 4 * shape.ffn)
+        return min(131_072, self._spare_bytes(shape) // (saved_values * self.dtype.itemsize))
+
+    def cache_tokens(self, shape: Architecture) -> int:
+        """Tokens that the sampler's cache may hold."""
+        if self.settings.cache_tokens:
+            return self.settings.cache_tokens
+        token_bytes = 2 * shape.layers * shape.kv_heads * shape.head_size * self.dtype.itemsize
+        return (self._spare_bytes(shape) if self.is_gpu else 1 << 30) // token_bytes
+
+    def _spare_bytes(self, shape: Architecture) -> int:
+        # Weights, gradients, two optimizer moments and a reference model, all in fp32.
+        free = torch.cuda.get_device_properties(self.device).total_memory - 20 * shape.params
+        return max(1 << 28, int(0.6 * free))
+
+
+@contextmanager
+def memory_advice(key: str, value: int) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise UserError(f"Out of GPU memory. Lower {key}= (now {value}).") from error

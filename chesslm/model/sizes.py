@@ -1,0 +1,65 @@
+"""Model shapes, and the one place that counts parameters and FLOPs. Needs no torch."""
+
+from dataclasses import dataclass
+
+from chesslm.rules.tokens import PRETRAIN_VOCAB_SIZE
+
+
+@dataclass(frozen=True)
+class Architecture:
+    layers: int
+    width: int
+    ffn: int
+    heads: int
+    kv_heads: int
+    head_size: int = 128
+    vocab_size: int = PRETRAIN_VOCAB_SIZE
+    rope_base: float = 1e6
+    norm_eps: float = 1e-6
+
+    @property
+    def params(self) -> int:
+        attention = 2 * self.width * self.head_size * (self.heads + self.kv_heads)
+        norms = 2 * self.width + 2 * self.head_size
+        block = attention + 3 * self.width * self.ffn + norms
+        return self.layers * block + (self.vocab_size + 1) * self.width
+
+
+SIZES = {
+    # Laptop sizes: heads of 128 would be wider than the model.
+    "100k": Architecture(2, 64, 192, 2, 2, head_size=32),
+    "300k": Architecture(3, 96, 224, 3, 3, head_size=32),
+    "1m": Architecture(5, 128, 352, 4, 4, head_size=32),
+    "2m": Architecture(6, 160, 480, 5, 5, head_size=32),
+    # The study's sizes.
+    "5m": Architecture(6, 256, 768, 2, 2),
+    "10m": Architecture(6, 384, 1024, 4, 4),
+    "20m": Architecture(6, 512, 1536, 4, 4),
+    "32m": Architecture(8, 512, 1536, 8, 4),
+    "50m": Architecture(12, 512, 1536, 8, 4),
+    "100m": Architecture(12, 768, 2304, 12, 4),
+    "200m": Architecture(24, 768, 2304, 12, 4),
+    "410m": Architecture(28, 1024, 3072, 16, 4),
+    "680m": Architecture(30, 1280, 3840, 20, 4),
+    "1b": Architecture(32, 1536, 4608, 24, 4),
+}
+
+
+def forward_flops(params: int, tokens: int) -> int:
+    return 2 * params * tokens
+
+
+def training_flops(params: int, tokens: int) -> int:
+    return 6 * params * tokens
+
+
+def nominal_rl_flops(params: int, tokens: int, has_reference: bool, updates: int = 1) -> int:
+    """The study's count: every rollout pays for its own prompt, and none is skipped."""
+    forward_passes = 2 if has_reference else 1
+    return forward_passes * forward_flops(params, tokens) + updates * training_flops(params, tokens)
+
+
+def utilisation_flops(architecture: Architecture, tokens: int, context: int) -> int:
+    """Training FLOPs with causal attention's share: for hardware utilisation, not for laws."""
+    attention = architecture.layers * architecture.heads * architecture.head_size * context
+    return training_flops(architecture.params + attention, tokens)

@@ -1,0 +1,102 @@
+"""The study's decoder: a dense Qwen3 with tied embeddings.
+
+Tokens lie on one flat axis, without padding. What may attend to what is the business of an
+`Attention`: a packed `Batch` in training, a cache in sampling.
+
+Axes, across the project: N tokens, B rows, P prompts, G rollouts per prompt, T positions,
+W model width, H heads, D head size, V vocabulary.
+"""
+
+import dataclasses
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from chesslm.model.batch import Batch
+from chesslm.model.sizes import Architecture
+
+INIT_STD = 0.02
+# (layer, query_NHD, key_NHD, value_NHD) -> attended_NHD
+Attention = Callable[[int, Tensor, Tensor, Tensor], Tensor]
+
+
+class Block(nn.Module):
+    def __init__(self, shape: Architecture) -> None:
+        super().__init__()
+        self.head_counts = (shape.heads, shape.kv_heads, shape.kv_heads)
+        self.attention_norm = nn.RMSNorm(shape.width, shape.norm_eps)
+        self.qkv = nn.Linear(shape.width, sum(self.head_counts) * shape.head_size, bias=False)
+        self.query_norm = nn.RMSNorm(shape.head_size, shape.norm_eps)
+        self.key_norm = nn.RMSNorm(shape.head_size, shape.norm_eps)
+        self.attention_out = nn.Linear(shape.heads * shape.head_size, shape.width, bias=False)
+        self.ffn_norm = nn.RMSNorm(shape.width, shape.norm_eps)
+        self.gate_up = nn.Linear(shape.width, 2 * shape.ffn, bias=False)
+        self.down = nn.Linear(shape.ffn, shape.width, bias=False)
+
+    def before_attention(self, x_NW: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, ...]:
+        heads_NHD = self.qkv(self.attention_norm(x_NW)).unflatten(1, (sum(self.head_counts), -1))
+        query, key, value = heads_NHD.split(self.head_counts, dim=1)
+        query = rotate(self.query_norm(query.float()), cos, sin)
+        key = rotate(self.key_norm(key.float()), cos, sin)
+        return query.to(value.dtype), key.to(value.dtype), value
+
+    def after_attention(self, x_NW: Tensor, attended_NHD: Tensor) -> Tensor:
+        x_NW = x_NW + self.attention_out(attended_NHD.flatten(1))
+        gate, up = self.gate_up(self.ffn_norm(x_NW)).chunk(2, dim=1)
+        return x_NW + self.down(F.silu(gate) * up)
+
+
+def rotate(x_NHD: Tensor, cos_N1D: Tensor, sin_N1D: Tensor) -> Tensor:
+    first, second = x_NHD.chunk(2, dim=2)
+    return torch.cat([first * cos_N1D - second * sin_N1D, second * cos_N1D + first * sin_N1D], 2)
+
+
+class Transformer(nn.Module):
+    def __init__(self, shape: Architecture) -> None:
+        super().__init__()
+        self.shape = shape
+        self.embedding = nn.Embedding(shape.vocab_size, shape.width)
+        self.blocks = nn.ModuleList(Block(shape) for _ in range(shape.layers))
+        self.final_norm = nn.RMSNorm(shape.width, shape.norm_eps)
+        for parameter in self.parameters():
+            if parameter.ndim == 2:
+                nn.init.normal_(parameter, std=INIT_STD)
+        self._before_attention: Callable = Block.before_attention
+        self._after_attention: Callable = Block.after_attention
+
+    def forward(self, batch: Batch, temperature: float = 1.0) -> Tensor:
+        """The log-probability of each of the batch's targets, in fp32."""
+        logits_NV = self.logits(batch.tokens_N, batch.positions_N, batch.attend, batch.outputs)
+        return -F.cross_entropy(logits_NV / temperature, batch.targets_N, reduction="none")
+
+    def logits(
+        self, tokens_N: Tensor, positions_N: Tensor, attend: Attention, outputs: int
+    ) -> Tensor:
+        """Next-token logits after the first `outputs` tokens; the others are only context."""
+        half = self.shape.head_size // 2
+        frequencies = self.shape.rope_base ** (torch.arange(half, device=tokens_N.device) / -half)
+        angles_N1D = positions_N[:, None, None] * frequencies
+        cos, sin = angles_N1D.cos(), angles_N1D.sin()
+        x_NW = self.embedding(tokens_N)
+        for layer, block in enumerate(self.blocks):
+            query, key, value = self._before_attention(block, x_NW, cos, sin)
+            if layer == self.shape.layers - 1 and outputs < len(x_NW):
+                # Nothing reads the context's last layer but through its keys and values.
+                x_NW, query = x_NW[:outputs], query[:outputs]
+            x_NW = self._after_attention(block, x_NW, attend(layer, query, key, value))
+        return F.linear(self.final_norm(x_NW), self.embedding.weight).float()
+
+    def compile_blocks(self) -> None:
+        """Fuse the work around attention. All layers and batch shapes share the compiled code."""
+        self._before_attention = torch.compile(Block.before_attention, dynamic=True)
+        self._after_attention = torch.compile(Block.after_attention, dynamic=True)
+
+    def grow_vocabulary(self, vocab_size: int) -> None:
+        """Start new tokens near the mean embedding, where they take little probability."""
+        old_VW = self.embedding.weight.detach()
+        noise_VW = INIT_STD * torch.randn(vocab_size - len(old_VW), self.shape.width)
+        new_VW = old_VW.mean(dim=0) + noise_VW.to(old_VW.device)
+        self.embedding = nn.Embedding.from_pretrained(torch.cat([old_VW, new_VW]), freeze=False)
+        self.shape = dataclasses.replace(self.shape, vocab_size=vocab_size)

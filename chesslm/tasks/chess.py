@@ -1,0 +1,143 @@
+"""Chess puzzles as a task: the prompt, the scripted opponent and the verdict.
+
+The model's style decides how it answers, with a = its move and o = the reply:
+
+    base     <bos> history                 a1 o1 a2
+    answer   <bos> history                 a1 <call_env> o1 a2 <call_env>
+    tree     <bos> history <T> trace </T>  a1 <call_env> o1 a2 <call_env>
+"""
+
+import bisect
+import functools
+import math
+import re
+import zlib
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from chesslm.data.puzzle_set import Puzzle, load_puzzles
+from chesslm.rules import tokens
+from chesslm.rules.position import Position
+from chesslm.rules.tokens import BOS, CALL_ENV, CHECK, END_THINK, EOS, MATE, MAX_MOVE_TOKENS, THINK
+from chesslm.tasks.protocol import Outcome, Stop
+
+RATING_BINS = ("B0", "B1", "B2", "B3", "B4", "B5")
+_BIN_TOPS = (800, 1200, 1600, 2000, 2400)
+
+# A base model cannot call the environment, so its move ends as soon as it is whole: for a pawn
+# on a last rank, that is after the promotion.
+_LAST_RANKS = re.escape(bytes(9 + square for square in range(64) if square % 8 in (0, 7)))
+_WHOLE_MOVE = re.compile(
+    rb"\x08.\x49?[%b]..|(?!\x08.\x49?[%b])[\x03-\x08].\x49?[\x09-\x48]|[\x4d\x4e]"
+    % (_LAST_RANKS, _LAST_RANKS),
+    re.DOTALL,
+)
+
+
+class ChessTask:
+    vocab_size = len(tokens.VOCABULARY)
+
+    def __init__(self, style: str) -> None:
+        self.is_base = style == "base"
+        self.thinks = style not in ("base", "answer")
+        self.pause_tokens: Collection[int] = (
+            range(self.vocab_size) if self.is_base else (CALL_ENV, EOS)
+        )
+
+    def load(self, folder: Path, split: str) -> list[Puzzle]:
+        return load_puzzles(folder, split)
+
+    def prompt(self, problem: Puzzle) -> list[int]:
+        return [BOS, *problem.history, *([THINK] if self.thinks else [])]
+
+    def token_limit(self, problem: Puzzle) -> float:
+        return math.inf if self.thinks else (MAX_MOVE_TOKENS + 1) * len(problem.solution)
+
+    def reply(self, problem: Puzzle, response: Sequence[int]) -> bytes | None:
+        return self._referee(problem, bytes(response))[1]
+
+    def judge(self, problem: Puzzle, response: Sequence[int]) -> Outcome:
+        return self._referee(problem, bytes(response))[0]
+
+    def _referee(self, puzzle: Puzzle, response: bytes) -> tuple[Outcome, bytes | None]:
+        """The outcome if the response ended here, and what the environment says next."""
+        if self.thinks:
+            trace, closed, response = response.partition(bytes([END_THINK]))
+            if CALL_ENV in trace or EOS in trace:
+                return Outcome("malformed", 0.0), None
+            if not closed:
+                return Outcome("truncated", 0.0), b""
+        for ply in range(0, len(puzzle.solution), 2):
+            progress = ply / (len(puzzle.solution) + 1)
+            move, rest = self._next_move(response)
+            if rest is None:
+                if EOS in move or len(move) > MAX_MOVE_TOKENS:
+                    return Outcome("malformed", progress), None
+                return Outcome("truncated", progress), b""
+            stop = _judge_move(puzzle, ply, move)
+            if stop is not None:
+                return Outcome(stop, 1.0 if stop == "solved" else progress), None
+            reply = puzzle.solution[ply + 1]
+            if self.is_base and puzzle.solution[ply][-1] == CHECK:
+                reply = bytes([CHECK]) + reply
+            if not rest:
+                return Outcome("truncated", (ply + 2) / (len(puzzle.solution) + 1)), reply
+            response = rest[len(reply) :]
+        raise ValueError(f"Puzzle {puzzle.id} does not end with the solver's move.")
+
+    def _next_move(self, response: bytes) -> tuple[bytes, bytes | None]:
+        """The model's move, and what follows its turn (None while the turn is open)."""
+        if self.is_base:
+            match = _WHOLE_MOVE.match(response)
+            return (match[0], response[match.end() :]) if match else (response, None)
+        move, called, rest = response.partition(bytes([CALL_ENV]))
+        return move, rest if called else None
+
+    def labels(self, problem: Puzzle) -> dict[str, Sequence[str]]:
+        rating = problem.rating
+        bins = [] if rating is None else [RATING_BINS[bisect.bisect_left(_BIN_TOPS, rating)]]
+        return {"source": [problem.source], "rating_bin": bins, "theme": problem.themes}
+
+    def cluster(self, problem: Puzzle) -> str:
+        # Different games seldom share their first 64 tokens, about 20 plies.
+        return f"{zlib.crc32(problem.history[:64]):08x}"
+
+    def baselines(self, problem: Puzzle) -> dict[str, float]:
+        return {
+            "random_legal_move": _chance(problem, 0, prefers_checks=False),
+            "random_check": _chance(problem, 0, prefers_checks=True),
+        }
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return tokens.to_text(bytes(ids))
+
+
+def _judge_move(puzzle: Puzzle, ply: int, written: bytes) -> Stop | None:
+    """Why this move ends the episode, or None if it is right and the puzzle goes on."""
+    if not tokens.MOVE.fullmatch(written):
+        return "malformed"
+    move = _legal_moves(puzzle.history, puzzle.solution[:ply]).get(tokens.without_marks(written))
+    if move is None:
+        return "illegal"
+    if move[-1] == MATE:  # any mate solves a puzzle, listed or not
+        return "solved"
+    if move != puzzle.solution[ply]:
+        return "wrong"
+    return "solved" if ply == len(puzzle.solution) - 1 else None
+
+
+@functools.lru_cache(maxsize=8192)
+def _legal_moves(history: bytes, line: tuple[bytes, ...]) -> dict[bytes, bytes]:
+    moves = Position.after(history + b"".join(line)).legal_moves()
+    return {tokens.without_marks(move): move for move in moves}
+
+
+@functools.lru_cache(maxsize=8192)
+def _chance(puzzle: Puzzle, ply: int, prefers_checks: bool) -> float:
+    """The exact chance of solving the puzzle from `ply` with random moves."""
+    moves = list(_legal_moves(puzzle.history, puzzle.solution[:ply]).values())
+    if prefers_checks:
+        moves = [move for move in moves if move[-1] in (CHECK, MATE)] or moves
+    stops = [_judge_move(puzzle, ply, move) for move in moves]
+    later = _chance(puzzle, ply + 2, prefers_checks) if None in stops else 0.0
+    return (stops.count("solved") + later) / len(moves)

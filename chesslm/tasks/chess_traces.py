@@ -1,0 +1,109 @@
+"""Worked solutions to imitate: the answer, bare or after a tree of candidate lines."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from chesslm.data.puzzle_set import Puzzle
+from chesslm.model.runtime import Runtime
+from chesslm.model.sampler import Request, sample
+from chesslm.model.transformer import Transformer
+from chesslm.rules.position import Position
+from chesslm.rules.tokens import CALL_ENV, END_THINK, EOS, MAX_MOVE_TOKENS, SEPARATOR
+from chesslm.runs.seeds import seed_of
+from chesslm.tasks.chess import ChessTask
+
+Line = tuple[bytes, ...]
+# Stretches of a response, each with whether the model is trained on it.
+Response = list[tuple[bytes, bool]]
+# Draws for each first move wanted: a proposer repeats itself and makes illegal moves.
+_DRAWS_PER_FIRST_MOVE = 4
+_MAX_PLIES = 20
+
+
+class TreeShape(NamedTuple):
+    first_moves: int
+    lines: float  # mean, for each first move
+    plies: float  # mean, for each line
+
+
+def answer(puzzle: Puzzle) -> Response:
+    """The true solution. The opponent's replies are not the model's to learn."""
+    turns = [
+        (move, False) if ply % 2 else (move + bytes([CALL_ENV]), True)
+        for ply, move in enumerate(puzzle.solution)
+    ]
+    return [*turns, (bytes([EOS]), True)]
+
+
+def tree(puzzle: Puzzle, lines: Sequence[Line]) -> Response:
+    trace = bytes([SEPARATOR]).join(b"".join(line) for line in leaves(lines))
+    return [(trace + bytes([END_THINK]), True), *answer(puzzle)]
+
+
+def leaves(lines: Sequence[Line]) -> list[Line]:
+    """One line for each leaf of the lines' prefix tree: depth first, children as first seen."""
+    children: dict[bytes, list[Line]] = {}
+    for line in filter(None, lines):
+        children.setdefault(line[0], []).append(line[1:])
+    return [(move, *rest) for move, rests in children.items() for rest in leaves(rests) or [()]]
+
+
+def propose_lines(
+    proposer: Transformer, runtime: Runtime, puzzles: Sequence[Puzzle], shape: TreeShape, seed: int
+) -> list[list[Line]]:
+    """For each puzzle, legal lines sampled from the proposer, with the true line among them."""
+    prompts = [ChessTask("base").prompt(puzzle) for puzzle in puzzles]
+    positions = [Position.after(puzzle.history) for puzzle in puzzles]
+
+    def continuations(stage: str, starts: list[list[bytes]], max_tokens: int) -> list[list[Line]]:
+        requests = [
+            Request(prompt, begin, seed_of(seed, stage, puzzle.id))
+            for puzzle, prompt, begin in zip(puzzles, prompts, starts, strict=True)
+        ]
+        groups = sample(proposer, runtime, requests, max_tokens, pause_tokens=[EOS])
+        return [
+            [tuple(position.legal_prefix(bytes(rollout.tokens))) for rollout in group]
+            for position, group in zip(positions, groups, strict=True)
+        ]
+
+    draws = [b""] * (_DRAWS_PER_FIRST_MOVE * shape.first_moves)
+    drawn = continuations("first moves", [draws] * len(puzzles), MAX_MOVE_TOKENS)
+    rngs = [np.random.default_rng(seed_of(seed, "tree", puzzle.id)) for puzzle in puzzles]
+    plans = [_plan(*each, shape) for each in zip(puzzles, drawn, rngs, strict=True)]
+    # Moves average 3.4 tokens; the rare line that runs out of room just ends early.
+    longest = MAX_MOVE_TOKENS + 4 * max(plies for plan in plans for _, plies in plan)
+    sampled = continuations("lines", [[move for move, _ in plan] for plan in plans], longest)
+
+    trees = []
+    for puzzle, plan, lines, rng in zip(puzzles, plans, sampled, rngs, strict=True):
+        cut = [line[:plies] for line, (_, plies) in zip(lines, plan, strict=True)]
+        siblings = [i for i, (move, _) in enumerate(plan) if move == puzzle.solution[0]]
+        cut.insert(rng.integers(siblings[0], siblings[-1] + 2), puzzle.solution)
+        trees.append(cut)
+    return trees
+
+
+def _plan(
+    puzzle: Puzzle, drawn: list[Line], rng: np.random.Generator, shape: TreeShape
+) -> list[tuple[bytes, int]]:
+    """The first move and the length in plies of each line to sample."""
+    moves = list(dict.fromkeys(line[0] for line in drawn if line))[: shape.first_moves]
+    if puzzle.solution[0] not in moves:
+        # It takes a random place, so that order gives nothing away; a full list loses a move.
+        is_full = len(moves) == shape.first_moves
+        place = rng.integers(len(moves) + (not is_full))
+        moves[place : place + is_full] = [puzzle.solution[0]]
+
+    def log_normal(mean: float, sigma: float, low: float, high: float) -> int:
+        return round(min(high, max(low, rng.lognormal(math.log(mean) - sigma**2 / 2, sigma))))
+
+    # At the study's mean of 8 lines, these bounds are its [2, 10].
+    fewest, most = min(2, shape.lines), 1.25 * shape.lines
+    return [
+        (move, log_normal(shape.plies, 0.4, 1, _MAX_PLIES))
+        for move in moves
+        for _ in range(log_normal(shape.lines, 0.2, fewest, most))
+    ]

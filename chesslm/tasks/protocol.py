@@ -1,0 +1,44 @@
+"""What training and measurement know of a task."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Protocol
+
+# Why an episode ended. Only "solved" and "wrong" are legal answers.
+Stop = Literal["solved", "wrong", "illegal", "malformed", "truncated"]
+# Anything with a unique, stable `id`; only its own task looks further.
+Problem = Any
+
+
+class Outcome(NamedTuple):
+    stop: Stop
+    progress: float  # the share of the solution's steps that the model got right
+
+
+class Task(Protocol):
+    vocab_size: int
+    pause_tokens: Collection[int]  # after sampling one of these, the environment has a turn
+
+    def load(self, folder: Path, split: str) -> list[Problem]: ...
+
+    def prompt(self, problem: Problem) -> list[int]:
+        """The one prompt for a problem: SFT, RL and evaluation all use it."""
+
+    def token_limit(self, problem: Problem) -> float:
+        """A length by which any response has been judged; infinite if the model may think."""
+
+    def reply(self, problem: Problem, response: Sequence[int]) -> Sequence[int] | None:
+        """The environment's turn: tokens to append, or None if the episode is over."""
+
+    def judge(self, problem: Problem, response: Sequence[int]) -> Outcome: ...
+
+    def labels(self, problem: Problem) -> dict[str, Sequence[str]]:
+        """The problem's source, difficulty and skills, by which scores are broken down."""
+
+    def cluster(self, problem: Problem) -> str:
+        """A name shared by problems that are not independent, such as those of one game."""
+
+    def baselines(self, problem: Problem) -> dict[str, float]:
+        """The chance that simple strategies solve the problem."""
+
+    def decode(self, ids: Sequence[int]) -> str: ...
