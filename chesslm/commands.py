@@ -31,10 +31,12 @@ COMMANDS = {
     "eval": Command("measure.settings:EvalSettings", "measure.evaluate:evaluate"),
     "fit": Command("laws.settings:FitSettings", "laws.fit:fit", "laws.fit:present"),
     "plan": Command("laws.settings:PlanSettings", "laws.plan:plan", "laws.plan:present"),
-    "report": Command("report.settings:ReportSettings", "report.page:report", "report.page:present"),
+    "report": Command(
+        "report.settings:ReportSettings", "report.page:report", "report.page:present"
+    ),
     "status": Command("study.settings:StatusSettings", "study.status:status"),
     "verify": Command("measure.settings:VerifySettings", "measure.verify:verify"),
-}  # fmt: skip
+}
 
 
 def load(name: str) -> Any:
@@ -52,10 +54,7 @@ def compose(command: str, words: list[str]) -> dict[str, Any]:
     from omegaconf import OmegaConf
     from omegaconf.errors import OmegaConfBaseException
 
-    from chesslm.runs.settings import PATH
-
-    path_keys = load(COMMANDS[command].settings).keys_marked(PATH)
-    overrides = [_quote(word, path_keys) for word in words]
+    overrides = [_as_override(word, load(COMMANDS[command].settings)) for word in words]
     with hydra.initialize_config_module("chesslm.conf", version_base="1.3"):
         try:
             values: Any = OmegaConf.to_container(hydra.compose(command, overrides), resolve=True)
@@ -83,19 +82,30 @@ def validate(command: str, values: dict[str, Any]) -> "Settings":
         raise UserError(key + message) from None
 
 
-def _quote(word: str, path_keys: list[str]) -> str:
-    """Hydra's grammar rejects spaces, commas and accents in a path unless it is quoted."""
+def quoted(text: str) -> str:
+    """Hydra's grammar rejects spaces, commas and accents in a value unless it is quoted."""
     from hydra.core.override_parser.types import Quote, QuotedString
 
-    def quoted(text: str) -> str:
-        if text[:1] in ("'", '"') and text[-1] == text[0]:
-            return text
-        return QuotedString(text.replace("${", r"\${"), Quote.single).with_quotes()
+    if text[:1] in ("'", '"') and text[-1] == text[0]:
+        return text
+    return QuotedString(text.replace("${", r"\${"), Quote.single).with_quotes()
 
-    key, equals, value = word.partition("=")
-    if not equals or not value:
+
+def _as_override(word: str, settings: "type[Settings]") -> str:
+    from hydra.core.config_store import ConfigStore
+    from omegaconf import OmegaConf
+
+    from chesslm.runs.settings import OPEN, PATH
+
+    key, _, value = word.partition("=")
+    if not value:
         raise UserError(f"Expected key=value, got {word!r}.")
-    if key not in path_keys or value in ("null", "[]"):
+    if key == "study" and value.endswith((".yaml", ".yml")):
+        ConfigStore.instance().store("file", OmegaConf.load(value), "study", package="_global_")
+        return "study=file"
+    if key.partition(".")[0] in settings.keys_marked(OPEN):
+        return f"++{word}"
+    if key not in settings.keys_marked(PATH) or value in ("null", "[]"):
         return word
     if value.startswith("[") and value.endswith("]"):
         return f"{key}=[{','.join(quoted(item.strip()) for item in value[1:-1].split(','))}]"

@@ -3,10 +3,12 @@
 `result.json` is written last. With it a folder is done; without it, a rerun resumes.
 """
 
+import contextlib
 import functools
 import json
 import logging
 import os
+import shutil
 import uuid
 from collections.abc import Callable
 from importlib import resources
@@ -18,15 +20,15 @@ import yaml
 
 import chesslm
 from chesslm.runs import files
-from chesslm.runs.errors import UserError
+from chesslm.runs.errors import Interrupted, UserError
 from chesslm.runs.settings import GROWS, INPUT, OPERATIONAL, WriterSettings
 
 FORMAT_VERSION = 1
 CONFIG, MANIFEST, METRICS, RESULT = "config.yaml", "manifest.json", "metrics.jsonl", "result.json"
-LOCK = ".lock"
+LOCK, FAILURE, ROLLOUTS, GRAPH = ".lock", "failure.txt", "rollouts.jsonl", "graph.json"
 # Scratch space for resuming. Like the names beside it, it is no part of a folder's digest.
 STATE = "state"
-_BOOKKEEPING = {CONFIG, MANIFEST, METRICS, RESULT, LOCK, "wandb"}
+_BOOKKEEPING = {CONFIG, MANIFEST, METRICS, RESULT, LOCK, FAILURE, ROLLOUTS, "wandb"}
 
 Result = dict[str, Any]
 S = TypeVar("S", bound=WriterSettings)
@@ -65,7 +67,7 @@ def write_folder(kind: str, settings: S, command: Callable[[S, Folder], Result])
         return read_result(out)
     out.mkdir(parents=True, exist_ok=True)
     try:
-        lock = filelock.FileLock(out / LOCK).acquire(timeout=0)
+        lock = filelock.FileLock(out / LOCK).acquire(timeout=1)  # outlasts a look by `status`
     except filelock.Timeout:
         raise UserError(f"Another process is writing {out}.") from None
     with lock:
@@ -74,17 +76,40 @@ def write_folder(kind: str, settings: S, command: Callable[[S, Folder], Result])
         if _holds_data(out) and read_manifest(out)["code"] != manifest["code"]:
             log.warning("Going on in %s, which another version of the code began.", out)
         (out / RESULT).unlink(missing_ok=True)
+        (out / FAILURE).unlink(missing_ok=True)
         files.write_json(out / MANIFEST, manifest)
         config = yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False)
         files.write_text(out / CONFIG, config)
         (out / METRICS).touch()
-        result = command(settings, Folder(out))
+        try:
+            result = command(settings, Folder(out))
+        except Interrupted:
+            raise
+        except Exception as error:
+            with contextlib.suppress(OSError):  # the disk may be the cause
+                files.write_text(out / FAILURE, f"{str(error) or type(error).__name__}\n")
+            raise
         # A study's nodes are folders in their own right, with their own hashes.
         hashes = {} if kind == "study" else _hash_data(out)
         digest = files.sha256_of_json([kind, hashes])
         files.write_json(out / MANIFEST, manifest | {"files": hashes, "digest": digest})
         files.write_json(out / RESULT, result)
+        if not settings.keys_marked(GROWS):
+            shutil.rmtree(out / STATE, ignore_errors=True)
     return result
+
+
+def is_up_to_date(kind: str, settings: WriterSettings) -> bool:
+    """Whether running the command would do nothing. Raises if it would be refused."""
+    return _is_current(settings, _new_manifest(kind, settings))
+
+
+def is_being_written(path: Path) -> bool:
+    try:
+        with filelock.FileLock(path / LOCK, timeout=0):
+            return False
+    except filelock.Timeout:
+        return True
 
 
 def is_done(path: Path) -> bool:
@@ -127,9 +152,12 @@ def digest_of(path: Path) -> str:
         return f"stream-{uuid.uuid4().hex}"
     kind = kind_of(path)
     if kind == "study":  # it may be unfinished, or have grown: it is the nodes that are done
-        nodes = files.read_json(path / "graph.json")["nodes"]
-        sources = [path / n["name"] for n in nodes if n["command"] not in ("fit", "report")]
-        return files.sha256_of_json([digest_of(node) for node in sources if is_done(node)])
+        graph = files.read_json(path / GRAPH)
+        sources = [
+            path / n["name"] for n in graph["nodes"] if n["command"] not in ("fit", "report")
+        ]
+        digests = [digest_of(node) if is_done(node) else None for node in sources]
+        return files.sha256_of_json([graph["primary"], graph["runs"], digests])
     if kind is not None:
         read_result(path)
         return read_manifest(path)["digest"]

@@ -1,7 +1,7 @@
 """Base classes for each command's typed settings. Defaults and meanings live in `conf/`."""
 
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 INPUT = "a file, folder or glob: known by its digest, not its path"
 PATH = "typed as it is, without Hydra's quoting"
 OPERATIONAL = "changes only speed or logging: may differ when a run resumes"
+OPEN = "a mapping that takes new keys without Hydra's +"
 GROWS = "may grow when a run resumes"
 
 
@@ -43,3 +44,10 @@ class WriterSettings(Settings):
     redo_when_stale: ClassVar[bool] = False
 
     out: Annotated[Location, OPERATIONAL, PATH]
+
+
+class TrackedSettings(WriterSettings):
+    """Settings of a command whose metrics also go to wandb."""
+
+    wandb: Annotated[Literal["auto", "online", "offline", "disabled"], OPERATIONAL]
+    wandb_group: Annotated[str | None, OPERATIONAL, PATH]

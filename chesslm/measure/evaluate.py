@@ -1,0 +1,153 @@
+"""`chesslm eval`: pass@k and what went wrong, overall and by source, difficulty and skill."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from chesslm.measure.passk import interval, pass_at_k
+from chesslm.measure.settings import EvalSettings
+from chesslm.model.runtime import Runtime
+from chesslm.model.store import load_model
+from chesslm.model.transformer import Transformer
+from chesslm.runs import files
+from chesslm.runs.errors import UserError
+from chesslm.runs.folder import Folder, Result, read_result
+from chesslm.runs.seeds import seed_of
+from chesslm.runs.tracking import Tracker
+from chesslm.tasks.episodes import Sampling, attempt, subset, task_of, warn_if_contaminated
+from chesslm.tasks.protocol import Problem, Task
+
+# One problem's score: a line of `scores.jsonl`.
+Score = dict[str, Any]
+_PROBLEMS_AT_ONCE = 512
+
+
+def evaluate(settings: EvalSettings, folder: Folder) -> Result:
+    runtime = Runtime(settings)
+    sampling = Sampling(settings.samples, settings.temperature, settings.max_new_tokens)
+    steps = [settings.step]
+    if settings.step == "all":
+        steps = [point["step"] for point in read_result(settings.init, "rl")["curve"]]
+    curve, lines = [], []
+    folder.rewind_logs({})
+    with Tracker("eval", settings) as tracker:
+        for step in steps:
+            assert step != "all"
+            model, card = load_model(settings.init, runtime, step)
+            task = task_of(card)
+            problems = choose_problems(task, settings.puzzles, settings.split, settings.limit)
+            scores = score(model, runtime, task, problems, sampling, settings.seed)
+            where = card.get("rl", {"step": 0, "rl_flops": 0, "rollouts": 0})
+            curve.append(where | {"weights_sha256": card["weights_sha256"]} | summarise(scores))
+            lines += [json.dumps({"step": where["step"]} | line) + "\n" for line in scores]
+            record = where | flatten(curve[-1], settings.split)
+            folder.log(record)
+            tracker.log(record)
+    files.write_text(folder.path / "scores.jsonl", "".join(lines))
+    return curve[-1] | {
+        "split": settings.split,
+        "samples": settings.samples,
+        "precision": runtime.precision,
+        "synthetic": card["synthetic"] or read_result(settings.puzzles)["synthetic"],
+        "may_be_contaminated": warn_if_contaminated(card, settings.puzzles),
+        **({"curve": curve} if settings.step == "all" else {}),
+    }
+
+
+def choose_problems(task: Task, folder: Path, split: str, limit: int | None) -> list[Problem]:
+    """A split's problems, at most `limit` from each source."""
+    sources: dict[str, list[Problem]] = {}
+    for problem in task.load(folder, split):
+        sources.setdefault(task.labels(problem)["source"][0], []).append(problem)
+    if not sources:
+        raise UserError(f"{folder} has no {split} puzzles.")
+    return [problem for problems in sources.values() for problem in subset(problems, limit)]
+
+
+def score(
+    model: Transformer,
+    runtime: Runtime,
+    task: Task,
+    problems: Sequence[Problem],
+    sampling: Sampling,
+    seed: int,
+) -> list[Score]:
+    """Every model meets the same random numbers on a problem, which steadies comparisons."""
+    problems = sorted(problems, key=lambda problem: len(task.prompt(problem)))
+    scores = []
+    with tqdm(total=len(problems), desc="eval", unit="puzzle", leave=False, disable=None) as bar:
+        for start in range(0, len(problems), _PROBLEMS_AT_ONCE):
+            chunk = problems[start : start + _PROBLEMS_AT_ONCE]
+            seeds = [seed_of(seed, "eval", problem.id) for problem in chunk]
+            scores += [
+                {
+                    "id": each.problem.id,
+                    "cluster": task.cluster(each.problem),
+                    "labels": task.labels(each.problem),
+                    "stops": Counter(outcome.stop for outcome in each.outcomes),
+                    "baselines": task.baselines(each.problem),
+                    "first_response": task.decode(each.rollouts[0].tokens),
+                    "first_stop": each.outcomes[0].stop,
+                }
+                for each in attempt(model, runtime, task, chunk, sampling, seeds)
+            ]
+            bar.update(len(chunk))
+    return scores
+
+
+def summarise(scores: Sequence[Score]) -> dict[str, Any]:
+    """The figures over all problems, and again for each source, which are rarely alike."""
+
+    def by(label: str, some: Sequence[Score]) -> dict[str, list[Score]]:
+        names = sorted({name for line in some for name in line["labels"][label]})
+        return {name: [line for line in some if name in line["labels"][label]] for name in names}
+
+    def with_breakdown(some: Sequence[Score]) -> dict[str, Any]:
+        return _pass_rates(some) | _failure_rates(some) | {
+            f"by_{label}": {name: _pass_rates(part) for name, part in by(label, some).items()}
+            for label in some[0]["labels"]
+            if label != "source"
+        }  # fmt: skip
+
+    sources = {name: with_breakdown(part) for name, part in by("source", scores).items()}
+    return with_breakdown(scores) | {"by_source": sources}
+
+
+def flatten(summary: dict[str, Any], prefix: str) -> dict[str, float]:
+    """A summary's headline numbers, as metrics."""
+    parts = {prefix: summary} | {f"{prefix}/{s}": part for s, part in summary["by_source"].items()}
+    return {
+        f"{name}/{key}": value
+        for name, part in parts.items()
+        for key, value in part.items()
+        if isinstance(value, float)
+    }
+
+
+def _pass_rates(scores: Sequence[Score]) -> dict[str, Any]:
+    samples = sum(scores[0]["stops"].values())
+    correct = np.array([line["stops"].get("solved", 0) for line in scores])
+    rates: dict[str, Any] = {"puzzles": len(scores)}
+    for k in sorted({2**power for power in range(samples.bit_length())} | {samples}):
+        passes = pass_at_k(samples, correct, k)
+        rates[f"pass@{k}"] = float(passes.mean())
+        rates[f"pass@{k}_ci"] = interval(passes, [line["cluster"] for line in scores])
+    return rates
+
+
+def _failure_rates(scores: Sequence[Score]) -> dict[str, Any]:
+    stops = sum((Counter(line["stops"]) for line in scores), Counter())
+    legal = stops["solved"] + stops["wrong"]
+    return {
+        **{f"{s}_rate": stops[s] / stops.total() for s in ("illegal", "malformed", "truncated")},
+        "accuracy_among_legal": stops["solved"] / legal if legal else None,
+        **{
+            name: float(np.mean([line["baselines"][name] for line in scores]))
+            for name in scores[0]["baselines"]
+        },
+    }

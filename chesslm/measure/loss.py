@@ -1,0 +1,49 @@
+"""Validation loss, scored one way whatever the training recipe."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from chesslm.data.shards import Corpus
+from chesslm.model.batch import pack_rows, windows
+from chesslm.model.runtime import Runtime, memory_advice
+from chesslm.model.transformer import Transformer
+from chesslm.rules.tokens import split_moves
+from chesslm.runs import files
+from chesslm.runs.errors import UserError
+
+
+def validation_games(folder: Path, max_tokens: int) -> list[np.ndarray]:
+    """All validation games or, past `max_tokens`, evenly spaced ones."""
+    corpus = Corpus(folder, "val")
+    if not len(corpus.lengths):
+        raise UserError(f"{folder} has no validation games. Give more games, or raise val_share=.")
+    stride = -(-int(corpus.lengths.sum()) // max_tokens)
+    return corpus.read(np.arange(0, len(corpus.lengths), stride))
+
+
+def mean_loss(model: Transformer, runtime: Runtime, rows: Sequence[np.ndarray]) -> float:
+    """Nats for each token after a row's first, in fp32 on any device."""
+    budget = runtime.micro_tokens(model.shape)
+    with torch.no_grad(), memory_advice("micro_tokens", budget):
+        batches = pack_rows(rows, budget)
+        total = sum(model(batch.to(runtime.device)).double().sum() for batch in batches)
+    return -float(total) / sum(batch.outputs for batch in batches)
+
+
+def validation_losses(
+    model: Transformer, runtime: Runtime, games: Sequence[np.ndarray], context: int
+) -> dict[str, float | str]:
+    loss = mean_loss(model, runtime, games)
+    targets = sum(len(game) - 1 for game in games)
+    moves = sum(len(split_moves(bytes(game))) for game in games)
+    return {
+        "val_loss": loss,
+        "val_loss_per_move": loss * targets / moves,
+        # The study's protocol: windows begin anywhere, so the model often cannot know the position.
+        "val_loss_windowed": mean_loss(model, runtime, windows(np.concatenate(games), context)),
+        # Losses compare only where this is equal.
+        "val_set": files.sha256_of_json([game.tolist() for game in games])[:16],
+    }

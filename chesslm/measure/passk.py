@@ -1,0 +1,32 @@
+"""Unbiased pass@k, and intervals over problems."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import special
+
+
+def pass_at_k(samples: int, correct: np.ndarray, k: int) -> np.ndarray:
+    """For each problem, the chance that k of its samples hold a right one: 1 - C(n-c,k)/C(n,k)."""
+    drawn = np.arange(k)
+    misses = (samples - correct[:, None] - drawn).clip(min=0) / (samples - drawn)
+    return 1 - misses.prod(axis=1)
+
+
+def interval(scores: np.ndarray, clusters: Sequence[str]) -> list[float]:
+    """A 95% interval for the mean of scores in [0, 1]; problems of one cluster may be alike.
+
+    It is Wilson's, at the number of coin flips that would give the observed variance. Unlike
+    mean ± 2 errors it stays inside [0, 1], and keeps a width when nothing is solved.
+    """
+    mean = float(scores.mean())
+    totals = np.bincount(np.unique(clusters, return_inverse=True)[1], weights=scores - mean)
+    count = len(totals)
+    if count < 2:
+        return [0.0, 1.0]
+    variance = count / (count - 1) * float(totals @ totals) / len(scores) ** 2
+    flips = mean * (1 - mean) / variance if variance > 1e-18 else count
+    z2 = float(special.stdtrit(count - 1, 0.975)) ** 2
+    centre = (flips * mean + z2 / 2) / (flips + z2)
+    half = np.sqrt(z2 * (flips * mean * (1 - mean) + z2 / 4)) / (flips + z2)
+    return [float(np.clip(centre - half, 0, mean)), float(np.clip(centre + half, mean, 1))]

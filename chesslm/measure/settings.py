@@ -1,0 +1,25 @@
+"""Typed settings of `eval` and `verify`. Their defaults and meanings are in `conf/`."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from chesslm.model.settings import RuntimeSettings
+from chesslm.runs.settings import Count, Input, Inputs, Natural, Settings, TrackedSettings
+
+
+class EvalSettings(TrackedSettings, RuntimeSettings):
+    init: Input
+    puzzles: Input
+    split: Literal["train", "val", "test"]
+    samples: Count
+    temperature: Annotated[float, Field(ge=0)]
+    max_new_tokens: Count
+    limit: Count | None
+    step: Natural | Literal["all"] | None
+    seed: Natural
+
+
+class VerifySettings(Settings):
+    input: Input
+    puzzles: Inputs

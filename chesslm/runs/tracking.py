@@ -1,0 +1,70 @@
+"""A copy of the metrics in wandb. `metrics.jsonl` is the record: wandb never stops a run."""
+
+import logging
+import os
+import queue
+import threading
+from typing import Any, Self
+
+import requests.utils
+
+from chesslm.runs.settings import TrackedSettings
+
+log = logging.getLogger(__name__)
+_FINISH_SECONDS = 20
+
+
+def resolve_mode(mode: str) -> str:
+    """`auto` follows WANDB_MODE, and otherwise is offline unless the user is logged in."""
+    if mode != "auto":
+        return mode
+    host = os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")
+    is_logged_in = os.environ.get("WANDB_API_KEY") or requests.utils.get_netrc_auth(host)
+    return os.environ.get("WANDB_MODE") or ("online" if is_logged_in else "offline")
+
+
+class Tracker:
+    """Talks to wandb from a thread of its own, so that a slow service delays no step."""
+
+    def __init__(
+        self, stage: str, settings: TrackedSettings, facts: dict[str, Any] | None = None
+    ) -> None:
+        self.records: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
+        arguments = {
+            "project": os.environ.get("WANDB_PROJECT", "chesslm"),
+            "name": f"{stage}/{settings.out.resolve().name}",
+            "dir": settings.out,
+            "mode": resolve_mode(settings.wandb),
+            "job_type": stage,
+            "group": settings.wandb_group,
+            "config": settings.model_dump(mode="json") | (facts or {}),
+        }
+        self.thread = threading.Thread(target=self._forward, args=[arguments], daemon=True)
+        self.is_enabled = arguments["mode"] != "disabled"
+
+    def __enter__(self) -> Self:
+        if self.is_enabled:
+            self.thread.start()
+        return self
+
+    def log(self, record: dict[str, Any]) -> None:
+        if self.thread.is_alive():
+            self.records.put(record)
+
+    def __exit__(self, *_: object) -> None:
+        if self.thread.is_alive():
+            self.records.put(None)
+            self.thread.join(_FINISH_SECONDS)
+
+    def _forward(self, arguments: dict[str, Any]) -> None:
+        try:
+            import wandb
+
+            quiet = wandb.Settings(silent=True, console="off", disable_git=True)
+            run = wandb.init(**arguments, settings=quiet, reinit="create_new")
+            run.define_metric("*", step_metric="step")
+            for record in iter(self.records.get, None):
+                run.log(record)
+            run.finish()
+        except Exception as error:
+            log.warning("wandb failed (%s); the metrics are still in metrics.jsonl.", error)

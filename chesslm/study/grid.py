@@ -1,0 +1,126 @@
+"""Which runs a study has: sizes × budgets × seeds × the sweep, and any extra ones."""
+
+import itertools
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from chesslm.model.settings import Size
+from chesslm.runs.errors import UserError
+from chesslm.runs.settings import Count
+from chesslm.study.settings import Budgets, StudySettings
+
+# The sections of a study's settings that runs may differ in, upstream first.
+PRETRAINING, POST_TRAINING = ("corpus", "pretrain"), ("traces", "sft", "rl")
+
+
+@dataclass(frozen=True)
+class Run:
+    size: str
+    budget: int
+    seed: int
+    budgets: tuple[int, ...]  # all that branch from this run's trunk
+    size_keys: dict[str, Any]  # as in {"rl.lr": 3e-4}; they go with the size, and name nothing
+    varied: dict[str, Any]  # what sets the run apart from the study's own settings
+    is_extra: bool = False
+
+    def label(self, *sections: str) -> str:
+        """How the run departs from the study's settings within these sections."""
+        varied = sorted(item for item in self.varied.items() if section_of(item[0]) in sections)
+        return "+".join(re.sub(r"[^\w.=-]+", "_", f"{key}={value}") for key, value in varied)
+
+    def name(self, tokens: int | None, *sections: str) -> str:
+        parts = [self.size, tokens and short_count(tokens), f"s{self.seed}"]
+        return "+".join(filter(None, ["-".join(filter(None, parts)), self.label(*sections)]))
+
+    def keys(self, settings: StudySettings, section: str) -> dict[str, Any]:
+        changes = (self.size_keys | self.varied).items()
+        own = {key.partition(".")[2]: value for key, value in changes if section_of(key) == section}
+        return getattr(settings, section) | own
+
+
+def list_runs(settings: StudySettings) -> list[Run]:
+    axes = _changes(settings, "sweep", settings.sweep)
+    for key, values in axes.items():
+        if not isinstance(values, list) or not values:
+            raise UserError(f"sweep.{key} needs a list of values, as in [a,b].")
+    points = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+    runs = []
+    for size in settings.sizes:
+        budgets, seeds, size_keys = _of_size(settings, size)
+        runs += [
+            Run(
+                size,
+                budget,
+                settings.seed + i,
+                budgets,
+                size_keys,
+                _departures(settings, size_keys, point),
+            )
+            for i, budget, point in itertools.product(range(seeds), budgets, points)
+        ]
+    for name, keys in settings.extra.items():
+        keys = dict(keys)
+        size = _checked(Size, keys.pop("size", None), f"extra.{name}.size")
+        budget = _checked(Count, keys.pop("budget", None), f"extra.{name}.budget")
+        budgets, _, size_keys = _of_size(settings, size)
+        varied = _departures(settings, size_keys, _changes(settings, f"extra.{name}", keys))
+        on_trunk = () if any(section_of(key) in PRETRAINING for key in varied) else budgets
+        runs.append(Run(size, budget, settings.seed, (*on_trunk, budget), size_keys, varied, True))
+    return runs
+
+
+def section_of(key: str) -> str:
+    return key.partition(".")[0]
+
+
+def short_count(count: int) -> str:
+    """As in 2.5M. Exact, so that two counts never share a name."""
+    unit, suffix = next(
+        (u, s) for u, s in ((10**9, "B"), (10**6, "M"), (1000, "k"), (1, "")) if count >= u
+    )
+    return f"{count / unit:.15g}{suffix}"
+
+
+def _of_size(settings: StudySettings, size: str) -> tuple[tuple[int, ...], int, dict[str, Any]]:
+    keys, where = dict(settings.per_size.get(size, {})), f"per_size.{size}"
+    budgets = _checked(Budgets, keys.pop("budgets", settings.budgets), f"{where}.budgets")
+    seeds = _checked(Count, keys.pop("seeds", settings.seeds), f"{where}.seeds")
+    size_keys = _changes(settings, where, keys)
+    if any(section_of(key) in ("corpus", "traces") for key in size_keys):
+        raise UserError(f"{where}: all sizes share one corpus and one set of traces.")
+    return tuple(sorted(set(budgets))), seeds, size_keys
+
+
+def _changes(settings: StudySettings, where: str, nested: dict[str, Any]) -> dict[str, Any]:
+    """{"rl": {"lr": x}} and {"rl.lr": x} both as the latter, checked against the stages' keys."""
+    changes = {}
+    for name, value in nested.items():
+        inner = value if isinstance(value, dict) else {"": value}
+        changes |= {f"{name}.{key}".rstrip("."): each for key, each in inner.items()}
+    for key in changes:
+        section, _, name = key.partition(".")
+        if section not in PRETRAINING + POST_TRAINING or name not in getattr(settings, section):
+            sections = ", ".join(PRETRAINING + POST_TRAINING)
+            raise UserError(f"{where}: no key {key}. It takes keys of {sections}.")
+    return changes
+
+
+def _departures(
+    settings: StudySettings, size_keys: dict[str, Any], changes: dict[str, Any]
+) -> dict[str, Any]:
+    """A value that changes nothing names nothing, so a new axis reuses the runs already made."""
+    return {
+        key: value
+        for key, value in changes.items()
+        if value != size_keys.get(key, getattr(settings, section_of(key))[key.partition(".")[2]])
+    }
+
+
+def _checked(kind: Any, value: Any, where: str) -> Any:
+    try:
+        return TypeAdapter(kind).validate_python(value)
+    except ValidationError as error:
+        raise UserError(f"{where}={value}: {error.errors()[0]['msg']}") from None

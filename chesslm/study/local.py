@@ -1,0 +1,120 @@
+"""Run a graph on this machine: a worker for each GPU, or for each share of the cores."""
+
+import logging
+import multiprocessing
+import multiprocessing.connection
+import os
+import runpy
+import signal
+import sys
+import threading
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from chesslm.runs.errors import Interrupted
+from chesslm.runs.signals import deferred_signals
+from chesslm.study.node import Node
+
+log = logging.getLogger(__name__)
+SUMMARIES = ("fit", "report")  # they go ahead on whatever has finished
+# Imported once, before workers fork: this is seconds of each node's time.
+_PRELOAD = ["chesslm.train.rl", "chesslm.train.sft", "chesslm.train.pretrain", "hydra", "wandb"]
+_MAX_CPU_WORKERS = 8
+
+
+def run_locally(nodes: list[Node], study: Path, workers: int | None) -> list[Node]:
+    """Run `nodes`, whose other inputs are done. Returns those that failed."""
+    slots = _slots(workers)
+    context: Any = multiprocessing.get_context("spawn" if slots[0].get("gpu") else "forkserver")
+    context.set_forkserver_preload(_PRELOAD)
+    ahead = _work_ahead(nodes)
+    waiting = sorted(nodes, key=lambda node: -ahead[node.name])
+    running: dict[int, tuple[Any, Node, dict[str, Any]]] = {}
+    failed: list[Node] = []
+    unfinished, lost = {node.name for node in nodes}, set[str]()
+    with deferred_signals() as signals, tqdm(total=len(nodes), desc="study", disable=None) as bar:
+        while unfinished and not signals:
+            for node in [node for node in waiting if unfinished.isdisjoint(node.after)]:
+                if node.command not in SUMMARIES and lost.intersection(node.after):
+                    waiting.remove(node)
+                    unfinished.remove(node.name)
+                    lost.add(node.name)
+                elif slots:
+                    waiting.remove(node)
+                    slot = slots.pop(0)
+                    process = context.Process(target=_work, args=(node, study, slot))
+                    process.start()
+                    running[process.sentinel] = process, node, slot
+            bar.set_postfix_str(", ".join(node.name for _, node, _ in running.values()))
+            for sentinel in multiprocessing.connection.wait(list(running), 1 if running else 0):
+                process, node, slot = running.pop(sentinel)  # type: ignore[call-overload]
+                process.join()
+                slots.append(slot)
+                unfinished.remove(node.name)
+                if process.exitcode:
+                    lost.add(node.name)
+                    failed.append(node)
+                bar.update()
+                outcome = "FAILED" if process.exitcode else "done"
+                bar.write(
+                    f"[{len(nodes) - len(unfinished)}/{len(nodes)}] {outcome} {node.name}",
+                    sys.stderr,
+                )
+        for process, _, _ in running.values():
+            process.terminate()  # a training stage saves first
+        for process, _, _ in running.values():
+            process.join()
+    if signals:
+        raise Interrupted(signals[0])
+    return failed
+
+
+def _slots(workers: int | None) -> list[dict[str, Any]]:
+    import torch
+
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    count = torch.cuda.device_count()
+    gpus = visible.split(",")[:count] if visible else [str(index) for index in range(count)]
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    workers = workers or len(gpus) or min(cores, _MAX_CPU_WORKERS)
+    threads = max(1, cores // workers)
+    return [
+        {"threads": threads, "gpu": gpus[i % len(gpus)] if gpus else None} for i in range(workers)
+    ]
+
+
+def _work_ahead(nodes: list[Node]) -> dict[str, float]:
+    """The FLOPs on the longest path from each node: starting those first ends the study soonest."""
+    ahead: dict[str, float] = {}
+    for node in reversed(nodes):
+        ahead[node.name] = ahead.get(node.name, 0) + node.flops
+        for name in node.after:
+            ahead[name] = max(ahead.get(name, 0), ahead[node.name])
+    return ahead
+
+
+def _work(node: Node, study: Path, slot: dict[str, Any]) -> None:
+    """In a new process: the node's command, as if typed, with its output in its log."""
+    if slot["gpu"]:
+        os.environ["CUDA_VISIBLE_DEVICES"] = slot["gpu"]
+    import torch
+
+    torch.set_num_threads(slot["threads"])
+    node.log_path(study).parent.mkdir(parents=True, exist_ok=True)
+    with node.log_path(study).open("a", encoding="utf-8") as file:
+        os.dup2(file.fileno(), sys.stdout.fileno())
+        os.dup2(file.fileno(), sys.stderr.fileno())
+    print("$", node.command_line(study), flush=True)
+    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    sys.argv = ["chesslm", *node.arguments(study)]
+    runpy.run_module("chesslm", run_name="__main__")
+
+
+def _stop_with_parent() -> None:
+    """If the study is killed outright, its nodes must not live on and hold their locks."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os.kill(os.getpid(), signal.SIGTERM)

@@ -1,0 +1,60 @@
+"""Typed settings of `study` and `status`. Their defaults and meanings are in `conf/`."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from chesslm.model.settings import Size
+from chesslm.runs.settings import (
+    OPEN,
+    OPERATIONAL,
+    PATH,
+    Count,
+    Location,
+    Natural,
+    OptionalInput,
+    Settings,
+    WriterSettings,
+)
+
+# Another command's keys. They are checked node by node, once the study has filled in its own.
+Keys = dict[str, Any]
+Budgets = Annotated[list[Count], Field(min_length=1)]
+
+
+class Proposer(Settings):
+    model: Size
+    tokens: Count
+
+
+class StudySettings(WriterSettings):
+    games: OptionalInput
+    puzzles: OptionalInput
+    test_puzzles: OptionalInput
+    sizes: Annotated[list[Size], Field(min_length=1)]
+    budgets: Budgets
+    seed: Natural
+    seeds: Count
+    trunk_share: Annotated[float, Field(ge=0, lt=1)]
+    proposer: Proposer
+    split: Literal["val", "test"]
+    primary: Literal["mined", "lichess", "test_table"]
+    sweep: Annotated[Keys, OPEN]
+    per_size: Annotated[dict[Size, Keys], OPEN]
+    extra: Annotated[dict[str, Keys], OPEN]
+    reuse: Annotated[Location | None, PATH]
+    reuse_through: Literal["games", "pretrain", "traces", "sft"]
+    launcher: Annotated[Literal["local"], OPERATIONAL]
+    workers: Annotated[Count | None, OPERATIONAL]
+    dry_run: Annotated[bool, OPERATIONAL]
+    corpus: Keys
+    puzzle_set: Keys
+    pretrain: Keys
+    traces: Keys
+    sft: Keys
+    rl: Keys
+    eval: Keys
+
+
+class StatusSettings(Settings):
+    input: Annotated[Location, PATH]

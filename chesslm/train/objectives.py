@@ -1,0 +1,62 @@
+"""What RL optimises. `rl advantage=` and `policy_loss=` pick a function here by name.
+
+`module:function` picks your own instead. Rewards are in `chesslm/tasks/rewards.py`.
+"""
+
+import inspect
+import pkgutil
+import sys
+from collections.abc import Callable
+from types import ModuleType
+
+import torch
+from torch import Tensor
+
+from chesslm.runs.errors import UserError
+
+
+def standardised(reward_PG: Tensor) -> Tensor:
+    """GRPO's advantage. Dividing by the spread favours very easy and very hard puzzles."""
+    return centred(reward_PG) / (reward_PG.std(dim=1, keepdim=True) + 1e-6)
+
+
+def centred(reward_PG: Tensor) -> Tensor:
+    """Each rollout's lead over its group."""
+    # Shifting first makes equal rewards give exactly zero, so that their group is skipped.
+    lead_PG = reward_PG - reward_PG[:, :1]
+    return lead_PG - lead_PG.mean(dim=1, keepdim=True)
+
+
+def clipped(logprob_N: Tensor, old_logprob_N: Tensor, advantage_N: Tensor, clip: float) -> Tensor:
+    """PPO's loss for each token. On a batch's first update the ratio is 1."""
+    ratio_N = (logprob_N - old_logprob_N).exp()
+    return -torch.minimum(ratio_N * advantage_N, ratio_N.clamp(1 - clip, 1 + clip) * advantage_N)
+
+
+def reinforce(logprob_N: Tensor, old_logprob_N: Tensor, advantage_N: Tensor, clip: float) -> Tensor:
+    """The plain policy gradient, with no correction on later updates."""
+    return -logprob_N * advantage_N
+
+
+def kl_estimate(logprob_N: Tensor, reference_logprob_N: Tensor) -> Tensor:
+    """The k3 estimator of KL(policy || reference): unbiased, and never negative."""
+    log_ratio_N = reference_logprob_N - logprob_N
+    return log_ratio_N.exp() - log_ratio_N - 1
+
+
+def choose(key: str, name: str, module: ModuleType, takes: str) -> Callable:
+    """The function that a setting names: one of `module`'s, or `module:function`."""
+    if ":" in name:
+        sys.path.append("")  # a file in the working directory counts as a module
+        try:
+            return pkgutil.resolve_name(name)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise UserError(f"{key}={name}: {error}") from error
+    built_in = {
+        known: function
+        for known, function in inspect.getmembers(module, inspect.isfunction)
+        if takes in inspect.signature(function).parameters
+    }
+    if name not in built_in:
+        raise UserError(f"{key}={name}: choose from {', '.join(built_in)}, or module:function.")
+    return built_in[name]

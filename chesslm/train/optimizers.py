@@ -1,0 +1,64 @@
+"""AdamW, as in the study, and Muon."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+from torch.optim import AdamW, Optimizer
+
+from chesslm.model.transformer import Transformer
+
+# Newton-Schulz coefficients from Jordan et al., "Muon" (2024).
+_A, _B, _C, _ITERATIONS = 3.4445, -4.7750, 2.0315, 5
+# AdamW's typical update size, which lets one rate serve both (Liu et al., arXiv 2502.16982).
+_UPDATE_RMS = 0.2
+
+
+def build_optimizers(
+    model: Transformer, name: str, weight_decay: float, dtype: torch.dtype
+) -> list[Optimizer]:
+    """Muon takes the blocks' matrices, if chosen; AdamW takes the rest. Norms do not decay."""
+    matrices = [p for p in model.blocks.parameters() if p.ndim == 2]
+    groups = [
+        {"params": [model.embedding.weight, *(matrices if name == "adamw" else [])]},
+        {"params": [p for p in model.parameters() if p.ndim == 1], "weight_decay": 0.0},
+    ]
+    adamw = AdamW(groups, betas=(0.9, 0.95), eps=1e-8, weight_decay=weight_decay, fused=True)
+    return [adamw] if name == "adamw" else [adamw, Muon(matrices, weight_decay, dtype)]
+
+
+class Muon(Optimizer):
+    """Unlike `torch.optim.Muon` it batches equal shapes, and needs no bf16, which CPUs may lack."""
+
+    def __init__(self, matrices: Iterable[nn.Parameter], weight_decay: float, dtype: torch.dtype):
+        by_shape: dict[torch.Size, list[nn.Parameter]] = {}
+        for matrix in matrices:
+            by_shape.setdefault(matrix.shape, []).append(matrix)
+        defaults = {"lr": 0.0, "weight_decay": weight_decay, "momentum": 0.95}
+        super().__init__([{"params": params} for params in by_shape.values()], defaults)
+        self.dtype = dtype
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            matrices, lr, beta = group["params"], group["lr"], group["momentum"]
+            gradients = torch.stack([matrix.grad for matrix in matrices])
+            state = self.state[matrices[0]]
+            if not state:
+                state["momentum"] = torch.zeros_like(gradients)
+            momentum = state["momentum"].lerp_(gradients, 1 - beta)
+            updates = orthogonalise(gradients.lerp_(momentum, beta).to(self.dtype))
+            scale = _UPDATE_RMS * max(matrices[0].shape) ** 0.5
+            for matrix, update in zip(matrices, updates, strict=True):
+                matrix.mul_(1 - lr * group["weight_decay"]).add_(update, alpha=-lr * scale)
+
+
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """Push every singular value of a stack of matrices towards 1."""
+    is_tall = matrices.shape[1] > matrices.shape[2]
+    x = matrices.mT if is_tall else matrices
+    x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+    for _ in range(_ITERATIONS):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=_B, alpha=_C), x, beta=_A)
+    return x.mT if is_tall else x

@@ -1,0 +1,130 @@
+"""`chesslm pretrain`: next-token prediction on games, from scratch or on from a trunk."""
+
+from typing import Any
+
+import torch
+
+from chesslm.data.shards import Corpus
+from chesslm.measure.loss import validation_games, validation_losses
+from chesslm.model.batch import Batch, pack_rows
+from chesslm.model.runtime import Runtime
+from chesslm.model.sizes import SIZES, training_flops
+from chesslm.model.store import Card, load_model, save_model
+from chesslm.model.transformer import Transformer
+from chesslm.runs import files
+from chesslm.runs.errors import UserError
+from chesslm.runs.folder import Folder, Result, digest_of, read_result
+from chesslm.train import schedules
+from chesslm.train.learner import Learner
+from chesslm.train.loop import Metrics, prefetching, train
+from chesslm.train.settings import PretrainSettings
+from chesslm.train.stream import Stream
+
+OPTIMIZER = "optimizer.pt"
+DEFAULT_SIZE = "300k"
+
+
+def pretrain(settings: PretrainSettings, folder: Folder) -> Result:
+    runtime = Runtime(settings)
+    games = read_result(settings.games, "games")
+    val_games = validation_games(settings.games, settings.val_tokens)
+    learner, parent = _starting_point(settings, runtime)
+    model, start = learner.model, parent["pretraining"]["tokens"]
+    # A branch reads on where its trunk stopped, in the trunk's order, so no game comes twice.
+    corpus = digest_of(settings.games)
+    reading = parent["reading"].get(corpus, {"seed": settings.seed, "next_game": 0})
+    stream = Stream(
+        Corpus(settings.games, "train"),
+        seed=reading["seed"],
+        first_game=reading["next_game"],
+        tokens=settings.tokens - start,
+        batch_tokens=settings.batch_tokens,
+        context=settings.context,
+        packing=settings.packing,
+        max_epochs=settings.max_epochs,
+    )
+
+    def micro_batches(step: int) -> list[Batch]:
+        return pack_rows(stream.rows(step), learner.micro_tokens, runtime.is_gpu)
+
+    def take_step(step: int) -> Metrics:
+        before, after = (start + bound for bound in stream.bounds[step : step + 2])
+        lr = settings.lr * rate_share(settings, start, (before + after) / 2)
+        return next_token_update(learner, fetch(step), lr) | {"tokens": after}
+
+    totals: dict[str, Any] = {}
+    with prefetching(micro_batches, stream.steps) as fetch:
+        train("pretrain", learner, folder, stream.steps, take_step, totals, {})
+
+    facts = {
+        "model": parent["pretraining"]["model"],
+        "params": model.shape.params,
+        "tokens": settings.tokens,
+        "flops": training_flops(model.shape.params, settings.tokens),
+        **validation_losses(model, runtime, val_games, settings.context),
+    }
+    card = {
+        "style": "base",
+        "pretraining": facts,
+        "optimizer": settings.optimizer,
+        "reading": parent["reading"] | {corpus: reading | {"next_game": stream.next_game}},
+        "synthetic": games["synthetic"] or parent["synthetic"],
+        "excluded": [d for d in games["excluded"] if not start or d in parent["excluded"]],
+    }
+    if settings.schedule == "constant":
+        with files.atomic(folder.path / OPTIMIZER) as partial:
+            torch.save(learner.optimizer_state(), partial)
+    return facts | {
+        "steps": stream.steps,
+        "tokens_per_second": (settings.tokens - start) / totals["seconds"],
+        "precision": runtime.precision,
+        "synthetic": card["synthetic"],
+        "weights_sha256": save_model(folder.path, model, card),
+    }
+
+
+def next_token_update(learner: Learner, batches: list[Batch], lr: float) -> Metrics:
+    """The pretraining loss: mean negative log-likelihood over the whole step's targets."""
+    count = sum(batch.outputs for batch in batches)
+    device = learner.runtime.device
+    return learner.update(batches, lambda b: -learner.logprobs(b.to(device)).sum() / count, lr)
+
+
+def rate_share(settings: PretrainSettings, start: int, seen: float) -> float:
+    """The share of `lr` to use after `seen` tokens, in a run that began after `start`."""
+    warmup = settings.warmup_tokens
+    if warmup is None:
+        warmup = 0 if start else round(0.05 * settings.tokens)
+    if seen < warmup and settings.schedule == "cosine":
+        return schedules.warm_up(seen, warmup)
+    if settings.schedule == "cosine":
+        begin = max(warmup, start)
+        return schedules.cosine((seen - begin) / (settings.tokens - begin), final_share=0.1)
+    cooldown = settings.tokens - start if start else settings.cooldown_share * settings.tokens
+    decay = min(1.0, (settings.tokens - seen) / cooldown) if settings.schedule == "cooldown" else 1
+    return schedules.warm_up(seen, warmup) * decay
+
+
+def _starting_point(settings: PretrainSettings, runtime: Runtime) -> tuple[Learner, Card]:
+    if settings.init is None:
+        size = settings.model or DEFAULT_SIZE
+        torch.manual_seed(settings.seed)
+        model = Transformer(SIZES[size])
+        if runtime.compile:
+            model.compile_blocks()
+        nothing = {"pretraining": {"model": size, "tokens": 0}, "reading": {}, "synthetic": False}
+        return Learner(model, runtime, settings), nothing
+
+    trunk = read_result(settings.init, "pretrain")
+    if settings.model not in (None, trunk["model"]):
+        raise UserError(f"model={settings.model}, but {settings.init} is a {trunk['model']} model.")
+    if settings.tokens <= trunk["tokens"]:
+        raise UserError(
+            f"tokens= counts what {settings.init} has seen: it must exceed {trunk['tokens']:,}."
+        )
+    model, card = load_model(settings.init, runtime)
+    learner = Learner(model, runtime, settings)
+    if card["optimizer"] == settings.optimizer and (settings.init / OPTIMIZER).exists():
+        state = torch.load(settings.init / OPTIMIZER, map_location="cpu", weights_only=True)
+        learner.load_optimizer_state(state)
+    return learner, card

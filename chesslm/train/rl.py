@@ -1,0 +1,171 @@
+"""`chesslm rl`: GRPO on puzzles, with validation scores along the way."""
+
+import functools
+import json
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from chesslm.measure import evaluate
+from chesslm.model import sizes
+from chesslm.model.runtime import Runtime
+from chesslm.model.store import checkpoint_path, load_model, save_model
+from chesslm.runs.errors import UserError
+from chesslm.runs.folder import ROLLOUTS, Folder, Result, read_result
+from chesslm.runs.seeds import seed_of
+from chesslm.tasks import rewards
+from chesslm.tasks.episodes import Attempts, Sampling, attempt, task_of, warn_if_contaminated
+from chesslm.tasks.protocol import Problem
+from chesslm.train import grpo, objectives
+from chesslm.train.learner import Learner
+from chesslm.train.loop import Metrics, train
+from chesslm.train.settings import RlSettings
+
+_GROUPS_SAVED = 4
+_GROUPS_FOR_KL = 16
+
+
+def reinforce(settings: RlSettings, folder: Folder) -> Result:
+    run = RlRun(settings, folder)
+    facts = {"pretraining": run.card["pretraining"]}
+    train(
+        "rl",
+        run.learner,
+        folder,
+        settings.steps,
+        run.step,
+        run.totals,
+        facts,
+        lambda: run.validate(0),
+    )
+    return {
+        "steps": settings.steps,
+        "flops": run.totals["flops"],
+        "executed_flops": run.totals["executed_flops"],
+        "rollouts": run.totals["rollouts"],
+        "curve": run.totals["curve"],
+        "precision": run.runtime.precision,
+        "synthetic": run.card["synthetic"],
+        "may_be_contaminated": run.may_be_contaminated,
+        "weights_sha256": save_model(folder.path, run.model, run.card_at(settings.steps)),
+    }
+
+
+class RlRun:
+    def __init__(self, settings: RlSettings, folder: Folder) -> None:
+        self.settings, self.folder = settings, folder
+        self.reward = objectives.choose("reward", settings.reward, rewards, "outcome")
+        self.advantage = objectives.choose("advantage", settings.advantage, objectives, "reward_PG")
+        self.policy_loss = objectives.choose(
+            "policy_loss", settings.policy_loss, objectives, "clip"
+        )
+        self.runtime = Runtime(settings)
+        self.model, self.card = load_model(settings.init, self.runtime)
+        self.reference, _ = load_model(settings.init, self.runtime)
+        self.learner = Learner(self.model, self.runtime, settings)
+        self.task = task_of(self.card)
+        self.problems = self.task.load(settings.puzzles, "train")
+        if not self.problems:
+            raise UserError(f"{settings.puzzles} has no training puzzles.")
+        self.val = evaluate.choose_problems(
+            self.task, settings.puzzles, "val", settings.eval_puzzles
+        )
+        self.card["synthetic"] |= read_result(settings.puzzles)["synthetic"]
+        self.may_be_contaminated = warn_if_contaminated(self.card, settings.puzzles)
+        self.totals: dict[str, Any] = {"flops": 0, "executed_flops": 0, "rollouts": 0, "curve": []}
+
+    def step(self, step: int) -> Metrics:
+        settings = self.settings
+        problems = self.problems_at(step)
+        sampling = Sampling(settings.group_size, settings.temperature, settings.max_new_tokens)
+        seeds = [seed_of(settings.seed, "rollouts", step, i) for i in range(len(problems))]
+        groups = attempt(self.model, self.runtime, self.task, problems, sampling, seeds)
+        reward_PG = torch.tensor([[float(self.reward(o)) for o in g.outcomes] for g in groups])
+        advantage_PG = self.advantage(reward_PG)
+
+        metrics = _describe(groups, reward_PG, advantage_PG)
+        if step % settings.inspect_every == 0:
+            metrics |= self.inspect(step + 1, groups, reward_PG, advantage_PG)
+        losses, trained_tokens = grpo.update(
+            self.learner, self.reference, groups, advantage_PG, self.policy_loss, settings
+        )
+        metrics |= losses | self.count(groups, trained_tokens)
+        if (step + 1) % settings.eval_every == 0 or step + 1 == settings.steps:
+            metrics |= self.validate(step + 1)
+        return metrics
+
+    def problems_at(self, step: int) -> list[Problem]:
+        """The next stretch of an order that is shuffled anew for each pass over the puzzles."""
+        size, count = self.settings.prompts, len(self.problems)
+        places = (divmod(i, count) for i in range(step * size, (step + 1) * size))
+        return [self.problems[_shuffle(self.settings.seed, epoch, count)[i]] for epoch, i in places]
+
+    def count(self, groups: list[Attempts], trained_tokens: int) -> Metrics:
+        settings, params = self.settings, self.card["pretraining"]["params"]
+        prompts = sum(len(group.prompt) for group in groups)
+        responses = sum(len(each.tokens) for group in groups for each in group.rollouts)
+        has_reference = settings.kl_coef > 0
+        self.totals["rollouts"] += len(groups) * settings.group_size
+        self.totals["flops"] += sizes.nominal_rl_flops(
+            params, settings.group_size * prompts + responses, has_reference, settings.updates
+        )
+        self.totals["executed_flops"] += sizes.forward_flops(
+            params, prompts + responses + has_reference * trained_tokens
+        ) + settings.updates * sizes.training_flops(params, trained_tokens)
+        return {key: self.totals[key] for key in ("flops", "executed_flops", "rollouts")}
+
+    def inspect(
+        self, step: int, groups: list[Attempts], reward_PG: Tensor, advantage_PG: Tensor
+    ) -> Metrics:
+        """Save some rollouts to read, and measure the KL if the loss will not."""
+        with (self.folder.path / ROLLOUTS).open("a", encoding="utf-8") as file:
+            for p, group in enumerate(groups[:_GROUPS_SAVED]):
+                for g, line in enumerate(group.readable(self.task)):
+                    credit = {
+                        "reward": reward_PG[p, g].item(),
+                        "advantage": advantage_PG[p, g].item(),
+                    }
+                    file.write(json.dumps({"step": step} | line | credit) + "\n")
+        if self.settings.kl_coef:
+            return {}
+        some = groups[:_GROUPS_FOR_KL]
+        return {
+            "kl": grpo.measure_kl(self.learner, self.reference, some, self.settings.temperature)
+        }
+
+    def validate(self, step: int) -> Metrics:
+        """Score the validation puzzles, and keep the weights that were scored."""
+        settings = self.settings
+        sampling = Sampling(settings.eval_samples, settings.temperature, settings.max_new_tokens)
+        scores = evaluate.score(self.model, self.runtime, self.task, self.val, sampling, seed=0)
+        summary = evaluate.summarise(scores)
+        card = self.card_at(step)
+        sha256 = save_model(checkpoint_path(self.folder.path, step), self.model, card)
+        headline = {key: summary[key] for key in ("pass@1", "pass@1_ci")}
+        self.totals["curve"].append(card["rl"] | headline | {"weights_sha256": sha256})
+        return evaluate.flatten(summary, "val")
+
+    def card_at(self, step: int) -> dict[str, Any]:
+        spent = {"rl_flops": self.totals["flops"], "rollouts": self.totals["rollouts"]}
+        return self.card | {"rl": {"step": step} | spent}
+
+
+@functools.lru_cache(maxsize=2)
+def _shuffle(seed: int, epoch: int, count: int) -> np.ndarray:
+    return np.random.default_rng(seed_of(seed, "puzzles", epoch)).permutation(count)
+
+
+def _describe(groups: list[Attempts], reward_PG: Tensor, advantage_PG: Tensor) -> Metrics:
+    rollouts = [rollout for group in groups for rollout in group.rollouts]
+    stops = Counter(outcome.stop for group in groups for outcome in group.outcomes)
+    logprobs_N = np.concatenate([each.logprobs[each.is_sampled] for each in rollouts])
+    return {
+        "reward": reward_PG.mean().item(),
+        "entropy": -float(logprobs_N.mean()),  # sampled tokens' surprise estimates it without bias
+        "response_tokens": float(np.mean([len(each.tokens) for each in rollouts])),
+        "no_advantage_share": (advantage_PG == 0).all(dim=1).float().mean().item(),
+        **{f"{s}_rate": stops[s] / len(rollouts) for s in ("truncated", "illegal", "malformed")},
+    }

@@ -1,0 +1,93 @@
+"""Typed settings of the training stages. Their defaults and meanings are in `conf/`."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from chesslm.model.settings import RuntimeSettings, Size
+from chesslm.runs.settings import (
+    GROWS,
+    OPERATIONAL,
+    Count,
+    Input,
+    Natural,
+    OptionalInput,
+    Positive,
+    Share,
+    TrackedSettings,
+)
+
+NonNegative = Annotated[float, Field(ge=0)]
+
+
+class TrainSettings(TrackedSettings, RuntimeSettings):
+    optimizer: Literal["adamw", "muon"]
+    lr: Positive
+    weight_decay: NonNegative
+    grad_clip: Positive
+    seed: Natural
+    checkpoint_every: Annotated[Count | None, OPERATIONAL]
+    checkpoint_minutes: Annotated[Positive | None, OPERATIONAL]
+
+
+class PretrainSettings(TrainSettings):
+    games: Input
+    init: OptionalInput
+    model: Size | None
+    tokens: Count
+    batch_tokens: Count
+    context: Count
+    packing: Literal["games", "aligned", "windows"]
+    schedule: Literal["cooldown", "constant", "cosine"]
+    warmup_tokens: Natural | None
+    cooldown_share: Annotated[float, Field(gt=0, le=1)]
+    max_epochs: Count
+    val_tokens: Count
+
+
+class TracesSettings(TrackedSettings, RuntimeSettings):
+    init: OptionalInput
+    puzzles: Input
+    format: Literal["answer", "tree"]
+    examples: Count | None
+    first_moves: Count
+    lines: Annotated[float, Field(ge=1)]
+    plies: Annotated[float, Field(ge=1)]
+    seed: Natural
+
+    @model_validator(mode="after")
+    def _has_proposer(self) -> Self:
+        if self.format == "tree" and self.init is None:
+            raise ValueError("format=tree needs init=, a pretrained model that proposes lines.")
+        return self
+
+
+class SftSettings(TrainSettings):
+    init: Input
+    traces: Input
+    epochs: Count
+    batch_examples: Count
+    context: Count
+    warmup_share: Share
+    final_lr_share: Share
+
+
+class RlSettings(TrainSettings):
+    init: Input
+    puzzles: Input
+    steps: Annotated[Count, GROWS]
+    prompts: Count
+    group_size: Annotated[int, Field(ge=2)]
+    temperature: Positive
+    max_new_tokens: Count
+    reward: str
+    advantage: str
+    policy_loss: str
+    loss_average: Literal["token", "sequence"]
+    clip: Positive
+    kl_coef: NonNegative
+    updates: Count
+    eval_every: Count
+    eval_puzzles: Count | None
+    eval_samples: Count
+    inspect_every: Annotated[Count, OPERATIONAL]

@@ -1,0 +1,17 @@
+# Fine-tune a pretrained model on traces.
+defaults:
+  - _training
+  - _runtime
+  - _self_
+
+init: ???  # a folder that holds a model
+traces: ???  # a traces folder
+out: ???
+epochs: 3
+batch_examples: 32  # traces a step
+context: 3072  # longer traces are dropped, and counted
+optimizer: adamw  # adamw or muon
+lr: 3e-4  # peak rate
+weight_decay: 0.01
+warmup_share: 0.01  # of the steps
+final_lr_share: 0.0333  # of the peak, where the cosine ends

@@ -1,0 +1,38 @@
+# Run a whole study: data, pretraining, SFT, RL, scores, fit and report.
+# study=quick (the default), or the path of your own YAML file, picks a preset over these defaults.
+defaults:
+  - games@corpus
+  - puzzles@puzzle_set
+  - pretrain@pretrain
+  - traces@traces
+  - sft@sft
+  - rl@rl
+  - eval@eval
+  - _self_
+  - study: quick
+
+out: out/study
+games: null  # PGN files or a games folder; null: self-play games, which are synthetic
+puzzles: null  # a puzzle table or a puzzles folder; mined puzzles top a table up, or stand alone
+test_puzzles: null  # a puzzle table to use only as a test set
+sizes: [100k, 300k]  # pretrain's model=
+budgets: [1e6, 2e6, 4e6]  # pretraining tokens
+seed: 0
+seeds: 1  # how many times to repeat each trunk and all that follows it
+trunk_share: 0.75  # of a budget, trained on the shared trunk; the rest is its cooldown
+proposer:  # the model that writes the traces; it is not among those compared
+  model: 100k
+  tokens: 2e6
+split: test  # the puzzles that fill the table: test, or val while you are still tuning
+primary: mined  # the source whose pass@1 is `accuracy`: mined, lichess or test_table
+sweep: {}  # further axes, as in sweep.rl.reward=[solved,progress]
+per_size: {}  # one size's own budgets, seeds or stage keys, as in {300k: {rl.lr: 1e-4}}
+extra: {}  # single runs, as in {control: {size: 100k, budget: 2e6, rl.kl_coef: 0.01}}
+reuse: null  # another study, whose finished nodes this one links to
+reuse_through: sft  # the last stage to take from it: games, pretrain, traces or sft
+launcher: local
+workers: null  # nodes at once; null: one for each GPU, or else for each core, up to 8
+dry_run: false  # print the graph's commands, and run nothing
+
+# Each stage's own keys go under its name, as in rl.steps=200. Those of `games` go under corpus,
+# and those of `puzzles` under puzzle_set.
