@@ -1,0 +1,77 @@
+"""Puzzles mined from the games that pretraining does not see."""
+
+import functools
+import itertools
+import logging
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from tqdm import tqdm
+
+from chesslm.data.batches import stored_batches
+from chesslm.data.choosing import apportion
+from chesslm.data.parallel import ordered_map
+from chesslm.data.puzzle_tables import Candidate, final_key
+from chesslm.data.settings import PuzzlesSettings
+from chesslm.rules.compiled import as_array
+from chesslm.rules.mates import first_mate
+from chesslm.runs.errors import UserError
+from chesslm.runs.folder import read_result
+
+_GAMES_PER_JOB = 16
+
+# Takes a game's moves. Returns a history and its solution, which is empty if it found none.
+Finder = Callable[[bytes], tuple[bytes, bytes]]
+log = logging.getLogger(__name__)
+
+
+def mine_puzzles(path: Path, settings: PuzzlesSettings) -> Iterator[Candidate]:
+    """At most one puzzle of each kind from a game, since its neighbours would be near copies."""
+    if settings.mined and not read_result(path, "games")["mine"]:
+        raise UserError(f"{path} has no games in its mine split. Raise its mine_share=.")
+    max_history = settings.max_history_tokens or 1 << 30
+    mates, tactics = apportion(settings.mined, [1 - settings.tactic_share, settings.tactic_share])
+    seen: set[int] = set()
+    if tactics:
+        from chesslm.data.engine import tactic_finder
+
+        with tactic_finder(settings.engine, max_history) as find:
+            yield from _mine(path, find, "winsMaterial", tactics, seen, settings.workers)
+    for length, quota in enumerate(apportion(mates, settings.mate_shares), 1):
+        find = functools.partial(_find_mate, length=length, max_history=max_history)
+        yield from _mine(path, find, f"mate mateIn{length}", quota, seen, settings.workers)
+
+
+def _find_mate(moves: bytes, length: int, max_history: int) -> tuple[bytes, bytes]:
+    end, solution = first_mate(as_array(moves), length, max_history)
+    return moves[:end], solution.tobytes()
+
+
+def _jobs(path: Path) -> Iterator[list[tuple[int, bytes]]]:
+    for batch in stored_batches(path, ["mine"]):
+        names = [int(info["id"] or info["key"]) for info in batch.info]
+        games = list(zip(names, batch.moves(), strict=True))
+        for first in range(0, len(games), _GAMES_PER_JOB):
+            yield games[first : first + _GAMES_PER_JOB]
+
+
+def _mine(
+    path: Path, find: Finder, themes: str, quota: int, seen: set[int], workers: int | None
+) -> Iterator[Candidate]:
+    def search(games: list[tuple[int, bytes]]) -> list[tuple[int, bytes, bytes]]:
+        return [(game, *find(moves)) for game, moves in games]
+
+    def fresh() -> Iterator[Candidate]:
+        for job in ordered_map(search, _jobs(path), workers):
+            for game, history, solution in job:
+                if solution and (key := final_key(history)) not in seen:
+                    seen.add(key)
+                    name = f"mined-{key % 2**64:016x}"
+                    yield Candidate(name, "mined", None, themes, history, solution, key, game)
+
+    kind, before = themes.split()[-1], len(seen)
+    yield from tqdm(itertools.islice(fresh(), quota), kind, quota, leave=False, disable=None)
+    if len(seen) - before < quota:
+        log.info(
+            "The mine split holds %d %s puzzles, of %d wanted.", len(seen) - before, kind, quota
+        )

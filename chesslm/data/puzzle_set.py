@@ -1,0 +1,56 @@
+"""Puzzles, and the folder that stores them: one Parquet file a split."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from chesslm.rules.tokens import split_moves
+from chesslm.runs import tables
+from chesslm.runs.errors import UserError
+from chesslm.runs.folder import read_result
+
+SPLITS = ("train", "val", "test")
+# The study's bins B1 to B5 begin above these ratings.
+RATING_EDGES = (800, 1200, 1600, 2000, 2400)
+_COLUMNS = ("id", "source", "rating", "themes", "history", "solution")
+
+
+@dataclass(frozen=True, slots=True)
+class Puzzle:
+    id: str
+    split: str
+    source: str  # "lichess", "mined" or "test_table"
+    rating: int | None
+    themes: tuple[str, ...]
+    history: bytes  # move tokens through the opponent's set-up move, without <bos>
+    solution: tuple[bytes, ...]  # solver's move, reply, ..., solver's move
+
+
+def split_file(path: Path, split: str) -> Path:
+    return path / f"{split}.parquet"
+
+
+def load_puzzles(path: Path, split: str) -> list[Puzzle]:
+    return list(stream_puzzles(path, split))
+
+
+def stream_puzzles(path: Path, split: str) -> Iterator[Puzzle]:
+    read_result(path, "puzzles")
+    if split not in SPLITS:
+        raise UserError(f"Puzzles have no split {split!r}. Choose from {', '.join(SPLITS)}.")
+    for batch in tables.parquet_batches(split_file(path, split), _COLUMNS):
+        rows = zip(*(batch[column].to_pylist() for column in _COLUMNS), strict=True)
+        for name, source, rating, themes, history, solution in rows:
+            moves = tuple(split_moves(solution))
+            yield Puzzle(name, split, source, rating, tuple(themes.split()), history, moves)
+
+
+def held_out_keys(path: Path) -> np.ndarray:
+    """The position keys of the validation and test puzzles."""
+    read_result(path, "puzzles")
+    files = [split_file(path, split) for split in ("val", "test")]
+    batches = [batch for file in files for batch in tables.parquet_batches(file, ["position"])]
+    keys = [key for batch in batches for key in batch["position"].to_pylist()]
+    return np.array(keys, np.int64)

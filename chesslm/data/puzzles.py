@@ -1,0 +1,211 @@
+"""`chesslm puzzles`: gather puzzles, then split them so that nothing leaks between the splits.
+
+Candidates wait in a file, and only a few numbers for each are held in memory.
+"""
+
+import itertools
+import logging
+import shutil
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from tqdm import tqdm
+
+from chesslm.data import lichess
+from chesslm.data.batches import Skipped, lichess_id
+from chesslm.data.choosing import choose
+from chesslm.data.mining import mine_puzzles
+from chesslm.data.puzzle_set import SPLITS, split_file
+from chesslm.data.puzzle_tables import (
+    Candidate,
+    Histories,
+    check_rows,
+    game_of,
+    pgn_of,
+    puzzle_rows,
+)
+from chesslm.data.readers import sources_at
+from chesslm.data.settings import PuzzlesSettings
+from chesslm.rules.compiled import as_array
+from chesslm.rules.keys import KeySet, fractions, line_keys
+from chesslm.runs import files
+from chesslm.runs.errors import UserError
+from chesslm.runs.folder import Folder, kind_of, read_result
+from chesslm.runs.tables import Row
+
+_SCHEMA = pa.schema(
+    {
+        "id": pa.string(),
+        "source": pa.string(),
+        "rating": pa.int32(),
+        "themes": pa.string(),
+        "history": pa.binary(),
+        "solution": pa.binary(),
+        "position": pa.int64(),
+        "game": pa.int64(),
+    }
+)
+_BATCH_ROWS = 8192
+_SPLIT_SALT = 2
+# In order of precedence: of two puzzles that clash, the one in the lower split is dropped.
+_DROPPED, _TRAIN, _VAL, _TEST = range(-1, 3)
+
+log = logging.getLogger(__name__)
+
+
+def prepare_puzzles(settings: PuzzlesSettings, folder: Folder) -> dict[str, Any]:
+    skipped, spool = Skipped(), folder.state / "candidates.arrow"
+    folder.state.mkdir(exist_ok=True)
+    try:
+        positions, games, test_only = _spool(_candidates(settings, folder, skipped), spool)
+        splits = _assign_splits(positions, games, test_only, settings, skipped)
+        _drop_leaks(spool, positions, splits, skipped)
+        sources = _write(spool, splits, folder.path)
+    finally:
+        spool.unlink(missing_ok=True)
+        if not any(folder.state.iterdir()):  # downloads are kept for a rerun
+            folder.state.rmdir()
+    shutil.rmtree(folder.state, ignore_errors=True)
+    if skipped.counts:
+        log.info("Skipped %s.", skipped)
+    parents = [path for path in (settings.mine, *settings.history) if path and kind_of(path)]
+    return {
+        **{split: sum(counts[split] for counts in sources.values()) for split in SPLITS},
+        "sources": sources,
+        **skipped.report(),
+        "synthetic": any(read_result(path)["synthetic"] for path in parents),
+    }
+
+
+def _candidates(settings: PuzzlesSettings, folder: Folder, skipped: Skipped) -> Iterator[Candidate]:
+    """Of two with the same position the first is kept, so the test table leads."""
+    table = settings.input
+    if settings.source:
+        table = lichess.download_puzzle_table(settings.database_url, folder.state)
+
+    def test_rows() -> Iterator[Row]:
+        return puzzle_rows(settings.test) if settings.test else iter(())
+
+    def all_rows(skipped: Skipped | None = None) -> Iterator[Row]:
+        return puzzle_rows(table, settings.filter == "study", skipped) if table else iter(())
+
+    def chosen_rows(skipped: Skipped | None = None) -> Iterator[Row]:
+        for number, row in enumerate(all_rows(skipped)):
+            if chosen is None or number in chosen:
+                yield row
+            elif skipped is not None:
+                skipped.add("not_chosen" if has_game(row) else "no_history")
+
+    def has_game(row: Row) -> bool:
+        return histories is None or bool(pgn_of(row) or histories.get(game_of(row)))
+
+    histories = chosen = None
+    if settings.history:
+        sources = [each for path in settings.history for each in sources_at(path, settings.workers)]
+        batches = tqdm((b for source in sources for b in source(0)), "Joining", disable=None)
+        histories = Histories(batches, _wanted_games(itertools.chain(test_rows(), all_rows())))
+    if settings.keep:
+        usable = ((number, row) for number, row in enumerate(all_rows()) if has_game(row))
+        chosen = choose(usable, settings.keep, settings)
+    if settings.source and histories is None:
+        wanted = _wanted_games(itertools.chain(test_rows(), chosen_rows()))
+        ids = [lichess_id(game) for game in wanted if game]
+        histories = Histories(lichess.export_games(settings.api_url, ids, folder.state), wanted)
+    for path, source, rows in [
+        (settings.test, "test_table", test_rows()),
+        (table, "lichess", chosen_rows(skipped)),
+    ]:
+        checked = check_rows(
+            tqdm(rows, source, leave=False, disable=None), source, histories, skipped
+        )
+        if first := next(checked, None):
+            yield from itertools.chain([first], checked)
+        elif path:
+            raise UserError(f"No usable puzzle in {path}. Skipped: {_reasons(skipped)}.")
+    if settings.mine:
+        yield from mine_puzzles(settings.mine, settings)
+
+
+def _reasons(skipped: Skipped) -> str:
+    return str(skipped) or "none, it has no rows"
+
+
+def _wanted_games(rows: Iterable[Row]) -> np.ndarray:
+    return np.unique(np.fromiter((game_of(row) for row in rows if not pgn_of(row)), np.int64))
+
+
+def _spool(candidates: Iterator[Candidate], spool: Path) -> np.ndarray:
+    """Write the candidates. Returns their positions, their games and which are for testing only."""
+    numbers = []
+    with pa.OSFile(str(spool), "wb") as file, pa.ipc.new_stream(file, _SCHEMA) as writer:
+        while rows := list(itertools.islice(candidates, _BATCH_ROWS)):
+            writer.write(pa.record_batch(list(zip(*rows, strict=True)), schema=_SCHEMA))
+            numbers.append(np.array([(r.position, r.game, r.source == "test_table") for r in rows]))
+    if not numbers:
+        raise UserError("No puzzle was found. Give mine= more games, or raise mined=.")
+    return np.concatenate(numbers).T.copy()
+
+
+def _spooled(spool: Path) -> Iterator[tuple[int, pa.RecordBatch]]:
+    with pa.OSFile(str(spool)) as file:
+        yield from zip(itertools.count(0, _BATCH_ROWS), pa.ipc.open_stream(file))
+
+
+def _assign_splits(
+    positions: np.ndarray,
+    games: np.ndarray,
+    test_only: np.ndarray,
+    settings: PuzzlesSettings,
+    skipped: Skipped,
+) -> np.ndarray:
+    draws = fractions(games, _SPLIT_SALT)
+    held = [test_only == 1, draws < settings.test_share, draws >= 1 - settings.val_share]
+    splits = np.select(held, [_TEST, _TEST, _VAL], _TRAIN)
+    repeated = KeySet().add(positions)
+    borrowed = KeySet(games[test_only == 1]).contains(games) & (test_only == 0) & ~repeated
+    skipped.add("duplicate_position", repeated.sum())
+    skipped.add("game_in_test_table", borrowed.sum())
+    splits[repeated | borrowed] = _DROPPED
+    return splits
+
+
+def _drop_leaks(spool: Path, positions: np.ndarray, splits: np.ndarray, skipped: Skipped) -> None:
+    """No puzzle's line may pass through the position of a puzzle in another split.
+
+    This also keeps a game within one split when its puzzles do not name it.
+    """
+    kept = np.flatnonzero(splits != _DROPPED)
+    kept = kept[np.argsort(positions[kept])]
+    ordered, is_position = positions[kept], KeySet(positions[kept])
+    leaks = np.zeros(len(splits), bool)
+    for first, batch in _spooled(spool):
+        parts = zip(batch["history"].to_pylist(), batch["solution"].to_pylist(), strict=True)
+        lines = [history + solution for history, solution in parts]
+        keys, owners = line_keys(as_array(b"".join(lines)), np.cumsum([*map(len, lines)]))
+        met = is_position.contains(keys) & (splits[first + owners] != _DROPPED)
+        passing, passed = first + owners[met], kept[ordered.searchsorted(keys[met])]
+        leaks[passing[splits[passing] < splits[passed]]] = True
+        leaks[passed[splits[passed] < splits[passing]]] = True
+    skipped.add("meets_held_out_puzzle", int(leaks.sum()))
+    splits[leaks] = _DROPPED
+
+
+def _write(spool: Path, splits: np.ndarray, out: Path) -> dict[str, dict[str, int]]:
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for number, split in enumerate(SPLITS):
+        with (
+            files.atomic(split_file(out, split)) as partial,
+            pq.ParquetWriter(partial, _SCHEMA, compression="zstd") as writer,
+        ):
+            for first, batch in _spooled(spool):
+                rows = batch.filter(splits[first : first + len(batch)] == number)
+                if len(rows):
+                    writer.write_batch(rows)
+                for source, count in Counter(rows["source"].to_pylist()).items():
+                    counts[source][split] += count
+    return {source: {split: counts[source][split] for split in SPLITS} for source in sorted(counts)}

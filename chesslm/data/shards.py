@@ -1,0 +1,114 @@
+"""Token sequences on disk, for any vocabulary.
+
+A shard of a split is two flat little-endian files: `train-00000.tokens`, the sequences end to end,
+and `train-00000.lengths`. `shards.json` gives the vocabulary's size and the number of shards.
+"""
+
+import functools
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from chesslm.runs import files
+from chesslm.runs.errors import UserError
+
+INDEX = "shards.json"
+_LENGTH = np.dtype("<u4")
+_OPEN_SHARDS = 256  # each map holds a file descriptor
+
+
+def shard_file(path: Path, split: str, number: int, part: str) -> Path:
+    return path / f"{split}-{number:05}.{part}"
+
+
+def count_shards(path: Path) -> int:
+    return files.read_json(path / INDEX)["shards"]
+
+
+def _token_type(vocab_size: int) -> np.dtype:
+    return np.min_scalar_type(vocab_size - 1).newbyteorder("<")
+
+
+class Corpus:
+    """One split's sequences, memory-mapped."""
+
+    def __init__(self, path: Path, split: str) -> None:
+        if not (path / INDEX).is_file():
+            raise UserError(f"{path} holds no shards. Make them with `chesslm games`.")
+        self.path, self.split = path, split
+        self.vocab_size: int = files.read_json(path / INDEX)["vocab_size"]
+        self._type = _token_type(self.vocab_size)
+        lengths = [self._read_lengths(number) for number in range(count_shards(path))]
+        self.lengths = np.concatenate(lengths, dtype=np.int64)
+        self._first = np.cumsum([0, *map(len, lengths)])
+        self._ends = [np.cumsum(shard, dtype=np.int64) for shard in lengths]
+        self._tokens = functools.lru_cache(_OPEN_SHARDS)(self._map)
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __reduce__(self) -> tuple[type, tuple[Path, str]]:
+        return Corpus, (self.path, self.split)
+
+    def read(self, indices: Sequence[int] | np.ndarray) -> list[np.ndarray]:
+        wanted = np.asarray(indices, np.int64)
+        if len(wanted) and not 0 <= wanted.min() <= wanted.max() < len(self):
+            raise IndexError(f"The {self.split} split has {len(self)} sequences.")
+        numbers = np.searchsorted(self._first, wanted, "right") - 1
+        sequences = []
+        for index, number in zip(wanted.tolist(), numbers.tolist(), strict=True):
+            end = self._ends[number][index - self._first[number]]
+            sequences.append(self._tokens(number)[end - self.lengths[index] : end].copy())
+        return sequences
+
+    def _read_lengths(self, number: int) -> np.ndarray:
+        lengths = np.fromfile(shard_file(self.path, self.split, number, "lengths"), _LENGTH)
+        tokens = shard_file(self.path, self.split, number, "tokens")
+        if tokens.stat().st_size != int(lengths.sum()) * self._type.itemsize:
+            raise UserError(f"{tokens} is damaged: its size does not match its lengths.")
+        return lengths
+
+    def _map(self, number: int) -> np.ndarray:
+        file = shard_file(self.path, self.split, number, "tokens")
+        return np.asarray(np.memmap(file, self._type, "r"))
+
+
+class ShardWriter:
+    """Appends to one shard of every split at a time. Shards from `first` on are written anew."""
+
+    def __init__(
+        self, path: Path, splits: Sequence[str], vocab_size: int, first: int = 0, extra: str = ""
+    ) -> None:
+        """`extra` names a third file in each shard, for an array with an item a sequence."""
+        self._path, self._splits, self._vocab_size = path, splits, vocab_size
+        self._parts = ["tokens", "lengths", *filter(None, [extra])]
+        self.number, self.tokens_in_shard = first, 0
+        for split in splits:
+            for file in path.glob(f"{split}-[0-9]*.*"):
+                if int(file.stem.rpartition("-")[2]) >= first:
+                    file.unlink()
+
+    def append(
+        self, split: str, tokens: np.ndarray, lengths: np.ndarray, extra: np.ndarray | None = None
+    ) -> None:
+        typed = tokens.astype(_token_type(self._vocab_size), copy=False)
+        for part, array in zip(self._parts, [typed, lengths.astype(_LENGTH), extra], strict=False):
+            if array is not None and len(array):
+                with shard_file(self._path, split, self.number, part).open("ab") as file:
+                    file.write(np.ascontiguousarray(array).data)
+        self.tokens_in_shard += len(tokens)
+
+    def next_shard(self) -> None:
+        for split in self._splits:
+            for part in self._parts:
+                with shard_file(self._path, split, self.number, part).open("ab") as file:
+                    os.fsync(file.fileno())
+        self.number, self.tokens_in_shard = self.number + 1, 0
+
+    def finish(self) -> None:
+        self.next_shard()
+        files.write_json(
+            self._path / INDEX, {"vocab_size": self._vocab_size, "shards": self.number}
+        )
