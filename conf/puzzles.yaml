@@ -19,7 +19,7 @@ balance_themes: false  # prefer the themes, then the lengths, that are rarest so
 # Mining.
 mine: null             # a games folder: puzzles are mined from its mine split
 mined: 8000            # the most puzzles to mine, over all splits
-mate_shares: [0.7, 0.25, 0.05]   # how the mined mates divide into mates in 1, 2 and 3
+mate_shares: [0.75, 0.23, 0.02]  # how the mined mates divide into mates in 1, 2 and 3
 tactic_share: 0.0      # share of the mined puzzles that win material; these need the engine
 engine: stockfish      # a UCI engine's command or path
 max_history_tokens: null   # mine only this far into a game; short prompts are cheap

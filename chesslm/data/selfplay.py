@@ -1,7 +1,8 @@
 """Synthetic games from a noisy one-move search, so that a study needs no download.
 
-The player grabs material, avoids leaving the moved piece to be taken, and walks towards the enemy
-king. It takes a mate when it sees one and never defends against one, so games end early.
+The player grabs material, avoids leaving the moved piece to be taken, walks towards the enemy king
+and keeps its own on the edge. It takes every mate in one and defends against none, so games end
+early.
 """
 
 import itertools
@@ -31,8 +32,8 @@ _MAX_PLIES = 120
 _OPENING_PLIES = 10
 # Scores are in hundredths of a pawn.
 _VALUES = np.array([0, 0, 0, 0, 900, 500, 300, 300, 100])
-_NOISE, _CHECK, _MATE, _KING_WALK = 100, 40, 10_000, 15
-_TOWARDS_KING, _TOWARDS_CENTRE = 14, 10
+_NOISE, _MATE = 100, 10_000
+_TOWARDS_KING, _TOWARDS_CENTRE, _KING_TO_EDGE = 25, 10, 20
 
 
 @inlined
@@ -57,10 +58,10 @@ def _score(board: Board, move: int) -> int:
         elif contest & after.ours & ~after.kings:
             taker = piece_at(after, trailing_zeros(contest & after.ours & ~after.kings))
             score -= max(0, _VALUES[piece] - _VALUES[taker])
-    if in_check(after):
-        score += _MATE if is_mate(after) else _CHECK
+    if in_check(after) and is_mate(after):
+        return _MATE
     if piece == KING:
-        return score + _KING_WALK * (_off_centre(origin) - _off_centre(target))
+        return score + _KING_TO_EDGE * (_off_centre(target) - _off_centre(origin))
     if board.ply < _OPENING_PLIES and piece != QUEEN:
         return score + _TOWARDS_CENTRE * (
             _off_centre(origin) - _off_centre(target) + (piece == PAWN)
