@@ -1,0 +1,29 @@
+"""Post-training arms, compared on the pretrained models that they share."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from chesslm.laws import trunks
+from chesslm.laws.inputs import Run, trunks_of
+
+
+def paired_difference(runs: Sequence[Run], baseline: Sequence[Run]) -> dict[str, Any]:
+    """Final accuracy minus the baseline arm's, from the same pretrained model and seed."""
+    partners = defaultdict(list)
+    for run in baseline:
+        partners[_pairing(run)].append(run.last.accuracy)
+    paired = [run for run in runs if _pairing(run) in partners]
+    gaps = np.array([run.last.accuracy - np.mean(partners[_pairing(run)]) for run in paired])
+    groups = trunks_of(paired)
+    return {
+        "pairs": len(paired),
+        "trunks": len(set(groups)),
+        "difference": trunks.jackknife(lambda kept: gaps[kept].mean(), groups) if paired else None,
+    }
+
+
+def _pairing(run: Run) -> tuple[Any, ...]:
+    return *run.pretrained, run.last.seed, run.last.split

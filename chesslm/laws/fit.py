@@ -1,0 +1,261 @@
+"""`chesslm fit`: does pretraining loss predict post-RL accuracy?"""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from chesslm.laws import held_out, trunks, verdict
+from chesslm.laws.arms import paired_difference
+from chesslm.laws.curves import fit_ceiling, fit_curve
+from chesslm.laws.inputs import MAIN_ARM, Run, read_runs, trunks_of, write_rows
+from chesslm.laws.law import Sample, fit_lines, rms
+from chesslm.laws.settings import FitSettings
+from chesslm.laws.verdict import count
+from chesslm.runs.errors import UserError
+from chesslm.runs.folder import Folder, Result
+
+
+def fit(settings: FitSettings, folder: Folder) -> Result:
+    runs, missing = read_runs(settings.input)
+    result = analyse(runs, missing, settings.arm, settings.reference_flops)
+    write_rows(folder.path, runs)
+    return result
+
+
+def present(result: Result, out: Path) -> None:
+    print(f"Verdict: {result['verdict']}{''.join(f' [{x}]' for x in result['labels'])}")
+    print(*filter(None, (result["sentence"], result["rivals_sentence"])), sep="\n")
+    if result["next_step"]:
+        print(f"Next: {result['next_step']}")
+    print()
+    for key in ("spearman", "held_out_rmse"):
+        print(f"{key}: {'undefined' if result[key] is None else format(result[key], '.4f')}")
+    for note in result["notes"]:
+        print(f"Note: {note}")
+    print(f"Coefficients, held-out errors and rivals: {out / 'result.json'}")
+
+
+def analyse(
+    runs: Sequence[Run], missing: Sequence[str], arm: str | None, reference_flops: float | None
+) -> Result:
+    """Everything that `fit` finds. Arms are fitted apart, and the chosen one leads."""
+    arm = _choose_arm(runs, arm, may_be_empty=bool(missing))
+    own = [run for run in runs if run.arm == arm]
+    sample = sample_of(runs, arm, reference_flops)
+    labels = {
+        "synthetic data": any(run.last.synthetic for run in runs),
+        "validation puzzles": any(run.last.split == "val" for run in runs),
+        "unfinished": bool(missing),
+    }
+    result: Result = {
+        **verdict.NO_RUNS._asdict(),
+        **dict.fromkeys(("rivals_sentence", "spearman", "held_out_rmse", "coefficients")),
+        "arm": arm,
+        "labels": [label for label, applies in labels.items() if applies],
+        "synthetic": labels["synthetic data"],
+        "missing_runs": missing,
+        "runs": [],
+        "notes": [],
+    }
+    if sample:
+        result |= _findings(sample) | {"notes": _notes(sample)}
+        result["probes"] = [_probe(sample, run) for run in own if run.last.probe]
+    if missing:
+        result["notes"].append(f"Left out, as failed or unfinished: {', '.join(missing)}.")
+    others = [name for name in dict.fromkeys(run.arm for run in runs) if name != arm]
+    result["other_arms"] = {
+        name: _summary(sample_of(runs, name, reference_flops))
+        | paired_difference([run for run in runs if run.arm == name], own)
+        for name in others
+    }
+    return plain(result)
+
+
+def sample_of(runs: Sequence[Run], arm: str, reference_flops: float | None) -> Sample | None:
+    fitted = [run for run in runs if run.arm == arm and not run.last.probe]
+    for key, rule in (("val_set", "Losses"), ("split", "Accuracies")):
+        examples = {getattr(run.last, key): run.name for run in fitted}
+        if len(examples) > 1:
+            first, second, *_ = examples.values()
+            raise UserError(f"{rule} compare only on one {key}, but {first} and {second} differ.")
+    return Sample(fitted, reference_flops) if fitted else None
+
+
+def plain(value: Any) -> Any:
+    """As JSON has it: no numpy types, and None for a number that is undefined."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(each) for each in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _choose_arm(runs: Sequence[Run], arm: str | None, may_be_empty: bool) -> str:
+    arms = list(dict.fromkeys(run.arm for run in runs))
+    if arm is None:
+        mains = [name for name in arms if name.rpartition("/")[2] == MAIN_ARM]
+        return [*mains, *arms, MAIN_ARM][0]
+    if arm not in arms and not may_be_empty:
+        raise UserError(f"No arm {arm!r}. Choose from {', '.join(arms)}.")
+    return arm
+
+
+def _findings(sample: Sample) -> Result:
+    level = held_out.relation(sample, sample.lines.level)
+    final = held_out.relation(sample, sample.final)
+    has_sft = not np.isnan(sample.sft).any()
+    law_errors, rivals = held_out.law_errors(sample), held_out.rivals(sample)
+    size_effect = held_out.size_at_equal_loss(sample)
+    rows = _run_rows(sample)
+    return {
+        **verdict.decide(sample, level)._asdict(),
+        "rivals_sentence": verdict.about_rivals(rivals),
+        "size_sentence": verdict.about_size(size_effect),
+        "spearman": final["spearman"],
+        "held_out_rmse": law_errors.get("run", {}).get("measured_loss"),
+        "coefficients": sample.coefficients(),
+        "reference_flops": sample.lines.reference,
+        "trunks": len(set(sample.trunks)),
+        "held_out": law_errors,
+        "rivals": rivals,
+        "size_at_equal_loss": size_effect,
+        "seeds": _seed_spread(sample),
+        "runs": rows,
+        "final": final,
+        "gain": held_out.relation(sample, sample.final - sample.sft) if has_sft else None,
+        "equal_flops": level,
+        "equal_rollouts": _at_equal_rollouts(sample),
+        "test_sets": {
+            name: held_out.relation(sample, np.array([run.last.sets[name] for run in sample.runs]))
+            for name in sample.runs[0].last.sets
+            if all(name in run.last.sets for run in sample.runs)
+        },
+        "ceiling_gradient": _ceiling_gradient(sample, rows),
+    }
+
+
+def _summary(sample: Sample | None) -> Result:
+    if sample is None:
+        return {"runs": 0, "verdict": "inconclusive", "spearman": None}
+    return {
+        "runs": len(sample.runs),
+        "verdict": verdict.decide(sample, held_out.relation(sample, sample.lines.level)).verdict,
+        "spearman": trunks.spearman(sample.loss, sample.final),
+    }
+
+
+def _run_rows(sample: Sample) -> list[Result]:
+    lines, folds = sample.lines, sample.holdouts().get("run", [])
+    predicted = held_out.predictions(sample, [sample.loss], lines.level, folds)
+    return [
+        {
+            "run": run.name,
+            **run.last.model_dump(include={"params", "tokens", "val_loss", "trunk", "seed"}),
+            "sft_accuracy": sample.sft[i],
+            "accuracy": run.last.accuracy,
+            "level": lines.level[i],
+            "level_is_extrapolated": lines.is_extrapolated[i],
+            "held_out_level": predicted[i],
+            "slope": lines.slope[i],
+            "ceiling": _ceiling(run),
+        }
+        for i, run in enumerate(sample.runs)
+    ]
+
+
+def _ceiling(run: Run) -> trunks.Estimate | None:
+    flops, accuracy = np.array([(row.rl_flops, row.accuracy) for row in run.curve]).T
+    found = fit_ceiling(flops, accuracy, run.sft.accuracy) if run.sft else None
+    return dict(zip(("value", "low", "high"), found, strict=True)) if found else None
+
+
+def _ceiling_gradient(sample: Sample, rows: list[Result]) -> trunks.Estimate | None:
+    """How the ceiling moves with loss, among the runs that show one."""
+    shown = np.array([row["ceiling"] is not None for row in rows])
+    if len(set(sample.loss[shown])) < 3:
+        return None
+    loss = sample.loss[shown]
+    tops = np.array([row["ceiling"]["value"] for row in rows if row["ceiling"]])
+    return trunks.jackknife(
+        lambda kept: fit_curve(loss[kept], tops[kept], may_bend=False).gradient,
+        sample.trunks[shown],
+    )
+
+
+def _at_equal_rollouts(sample: Sample) -> Result | None:
+    if not all(row.rollouts for run in sample.runs for row in run.curve):
+        return None
+    lines = fit_lines(sample.runs, "rollouts")
+    relation = held_out.relation(sample, lines.level)
+    return relation | {
+        **verdict.decide(sample, relation)._asdict(),
+        "reference": lines.reference,
+        "is_extrapolated": lines.is_extrapolated,
+    }
+
+
+def _seed_spread(sample: Sample) -> Result | None:
+    """The pooled standard deviation between seeds, beside the effect that it must be set against."""
+    seeds = np.array([run.last.seed for run in sample.runs])
+    repeats = [
+        sample.lines.level[same]
+        for same in (sample.recipes == recipe for recipe in np.unique(sample.recipes))
+        if len(set(seeds[same])) > 1
+    ]
+    if not repeats:
+        return None
+    deviations = np.concatenate([levels - levels.mean() for levels in repeats])
+    best, worst = sample.loss.min(), sample.loss.max()
+    return {
+        "spread": rms(deviations) * np.sqrt(len(deviations) / (len(deviations) - len(repeats))),
+        "repeated_runs": len(repeats),
+        "effect": sample.estimate(lambda law: law.level(best) - law.level(worst)),
+    }
+
+
+def _probe(sample: Sample, run: Run) -> Result:
+    """The law's prediction for a run that it was not fitted to, at that run's last checkpoint."""
+    last, facts = run.last, {"params", "tokens", "val_loss", "rl_flops"}
+    is_comparable = last.val_set == sample.runs[0].last.val_set
+    predicted = sample.predict(last.params, last.tokens, last.rl_flops, last.val_loss)
+    return {
+        "run": run.name,
+        **last.model_dump(include={*facts, "accuracy"}),
+        "predicted": predicted if is_comparable else None,
+        "outside": sample.outside(**last.model_dump(include=facts)),
+    }
+
+
+def _notes(sample: Sample) -> list[str]:
+    lines, runs, loss_law = sample.lines, sample.runs, sample.law.loss
+    notes = []
+    if not sample.refits:
+        have = count(len(set(trunks_of(runs))), "trunk")
+        notes.append(f"Too few trunks for intervals: {have}, where {trunks.MIN_TRUNKS} are needed.")
+    if not all(run.last.trunk for run in runs):
+        notes.append(
+            "Runs without a trunk are taken as pretrained independently. If some branch from one "
+            "run, add a trunk column: the intervals are too narrow without it."
+        )
+    if lines.is_extrapolated.any():
+        notes.append(
+            f"The level at {lines.reference:.2g} RL FLOPs lies outside the measured range of "
+            f"{lines.is_extrapolated.sum()} of {count(len(runs), 'run')}, and is extrapolated."
+        )
+    if flat := int(np.isnan(lines.slope).sum()):
+        notes.append(
+            f"With one RL checkpoint there is no slope, and the level is the accuracy as measured, "
+            f"whatever the compute: {count(flat, 'run')}."
+        )
+    if loss_law is None:
+        notes.append(
+            "No loss law: it needs 4 runs that vary in size and, apart from it, in tokens."
+        )
+    elif loss_law.is_tied:
+        notes.append("The loss law has one exponent for both terms: two need 3 sizes × 3 budgets.")
+    return notes

@@ -1,0 +1,181 @@
+"""Runs, read from a study's folder, a fit's folder or anyone's CSV."""
+
+import csv
+import dataclasses
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from chesslm.runs import files, index
+from chesslm.runs.errors import UserError
+from chesslm.runs.folder import kind_of, read_result
+from chesslm.runs.settings import Positive, Share
+
+ROWS = "rows.json"
+MAIN_ARM = "main"
+_REQUIRED = ("run", "params", "tokens", "val_loss", "rl_flops", "accuracy")
+_FIXED_WITHIN_A_RUN = ("params", "tokens", "val_loss", "trunk", "probe", "val_set", "split")
+Amount = Annotated[float, Field(ge=0)]
+
+
+class Row(BaseModel):
+    """One run at one checkpoint. The SFT model has `rl_flops` 0."""
+
+    model_config = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True, frozen=True)
+
+    run: str
+    params: Positive
+    tokens: Positive
+    val_loss: Positive
+    rl_flops: Amount
+    accuracy: Share
+    trunk: str | None = None
+    seed: str | None = None
+    arm: str = MAIN_ARM
+    probe: bool = False
+    val_set: str | None = None
+    sft_flops: Amount = 0
+    rollouts: Amount | None = None
+    accuracy_low: Share | None = None
+    accuracy_high: Share | None = None
+    pass_at_k: Share | None = None
+    k: int | None = None
+    chance: Share | None = None
+    split: str | None = None
+    synthetic: bool = False
+    sets: dict[str, Share] = {}  # accuracy on each test set
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    arm: str
+    sft: Row | None
+    curve: tuple[Row, ...]  # the RL checkpoints, in order
+    origin: Path
+
+    @property
+    def last(self) -> Row:
+        return self.curve[-1]
+
+    @property
+    def pretrained(self) -> tuple[float, float, float]:
+        """What tells one pretrained model from another."""
+        return self.last.params, self.last.tokens, self.last.val_loss
+
+    @property
+    def trunk(self) -> str:
+        return self.last.trunk or repr(self.pretrained)
+
+    @property
+    def recipe(self) -> str:
+        """What a run shares with its other seeds."""
+        return repr(self.pretrained[:2])
+
+    @property
+    def rows(self) -> tuple[Row, ...]:
+        return (self.sft, *self.curve) if self.sft else self.curve
+
+
+def column(runs: Sequence[Run], key: str) -> np.ndarray:
+    """Each run's value at its last checkpoint."""
+    return np.array([getattr(run.last, key) for run in runs])
+
+
+def trunks_of(runs: Sequence[Run]) -> np.ndarray:
+    return np.array([run.trunk for run in runs])
+
+
+def read_runs(paths: Sequence[Path]) -> tuple[list[Run], list[str]]:
+    """The runs that have an RL checkpoint, and the names of those that have none yet.
+
+    Nothing shows that two inputs were post-trained alike, so each keeps arms of its own.
+    """
+    runs, missing = [], []
+    for path, label in zip(paths, labels_of(paths), strict=True):
+        prefix = f"{label}/" if len(paths) > 1 else ""
+        absent = index.missing_runs(path) if kind_of(path) == "study" else []
+        for run in _group(path, _read_rows(path)):
+            if run.curve:
+                runs.append(dataclasses.replace(run, name=prefix + run.name, arm=prefix + run.arm))
+            else:
+                absent.append(run.name)
+        missing += [prefix + name for name in absent]
+    return runs, missing
+
+
+def write_rows(folder: Path, runs: Sequence[Run]) -> None:
+    """Keep the data with a fit, so that `plan` and `report` need only its folder."""
+    rows = [row.model_dump() | {"run": r.name, "arm": r.arm} for r in runs for row in r.rows]
+    files.write_json(folder / ROWS, rows)
+
+
+def labels_of(paths: Sequence[Path]) -> list[str]:
+    whole = [path.resolve() for path in paths]
+    if len(set(whole)) < len(whole):
+        raise UserError("input= names the same thing twice.")
+    names = [path.name if path.is_dir() else path.stem for path in whole]
+    is_clear = len(set(names)) == len(names)
+    return names if is_clear else [f"{name}-{i}" for i, name in enumerate(names, 1)]
+
+
+def _read_rows(path: Path) -> list[Row]:
+    if kind_of(path) == "study":
+        return [_row(values, f"{path}, run {values['run']}") for values in index.read_rows(path)]
+    if path.is_dir():
+        read_result(path, "study", "fit")
+        return [Row(**values) for values in files.read_json(path / ROWS)]
+    rows = [_row(values, f"{path}, line {line}") for line, values in _read_csv(path)]
+    if not any(row.rl_flops for row in rows):
+        raise UserError(f"{path} has no row with rl_flops above 0.")
+    return rows
+
+
+def _read_csv(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        reader = csv.DictReader(file)
+        if absent := [key for key in _REQUIRED if key not in (reader.fieldnames or [])]:
+            raise UserError(f"{path} has no column {', '.join(absent)}.")
+        for values in reader:
+            yield reader.line_num, values
+
+
+def _row(values: dict[str, Any], where: str) -> Row:
+    given = {key: value for key, value in values.items() if value not in ("", None)}
+    sets = {
+        key.removeprefix("accuracy_"): value
+        for key, value in given.items()
+        if key.startswith("accuracy_") and key not in Row.model_fields
+    }
+    try:
+        return Row(**given | {"sets": sets})
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = "_".join(map(str, first["loc"])).replace("sets_", "accuracy_", 1)
+        if first["type"] == "missing":
+            raise UserError(f"{where}: {key} is empty.") from None
+        hint = " Write 12% as 0.12." if key.startswith(("accuracy", "pass", "chance")) else ""
+        raise UserError(f"{where}: {key} is {first['input']!r}. {first['msg']}.{hint}") from None
+
+
+def _group(path: Path, rows: list[Row]) -> Iterator[Run]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row.run, row.arm, row.seed].append(row)
+    uses = Counter(name for name, _, _ in groups)
+    for (name, arm, seed), own in groups.items():
+        if uses[name] > 1:
+            name += (f" {arm}" if arm != MAIN_ARM else "") + (f" seed {seed}" if seed else "")
+        for key in _FIXED_WITHIN_A_RUN:
+            if len({getattr(row, key) for row in own}) > 1:
+                raise UserError(f"{path}: run {name} has more than one {key}.")
+        own.sort(key=lambda row: row.rl_flops)
+        if len({row.rl_flops for row in own}) < len(own):
+            raise UserError(f"{path}: run {name} has two rows with the same rl_flops.")
+        sft = None if own[0].rl_flops else own.pop(0)
+        yield Run(name, arm, sft, tuple(own), path)
