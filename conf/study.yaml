@@ -34,5 +34,5 @@ launcher: local
 workers: null  # nodes at once; null: one for each GPU, or else for each core, up to 8
 dry_run: false  # print the graph's commands, and run nothing
 
-# Each stage's own keys go under its name, as in rl.steps=200. Those of `games` go under corpus,
-# and those of `puzzles` under puzzle_set.
+# The keys of pretrain, traces, sft, rl and eval go under their names, as in rl.steps=200. Those
+# of `games` go under corpus, and those of `puzzles` under puzzle_set.

@@ -6,8 +6,8 @@ from typing import NamedTuple, Self, TypeVar
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
-from torch.nn.attention.bias import causal_lower_right
+
+from chesslm.model.attention import causal_attention
 
 Tokens = Sequence[int] | np.ndarray
 T = TypeVar("T")
@@ -78,19 +78,6 @@ class Batch:
             if sizes[i]
         ]
         return attended[0] if len(attended) == 1 else torch.cat(attended or [query_NHD])
-
-
-def causal_attention(query_BTHD: Tensor, key_BTHD: Tensor, value_BTHD: Tensor) -> Tensor:
-    """Fused attention, in which the queries stand at the last of the keys' positions."""
-    queries, keys = query_BTHD.shape[1], key_BTHD.shape[1]
-    return F.scaled_dot_product_attention(
-        query_BTHD.transpose(1, 2),
-        key_BTHD.transpose(1, 2),
-        value_BTHD.transpose(1, 2),
-        attn_mask=None if queries == keys else causal_lower_right(queries, keys),
-        is_causal=queries == keys,
-        enable_gqa=query_BTHD.shape[2] != key_BTHD.shape[2],
-    ).transpose(1, 2)
 
 
 def group_by_length(rows: Iterable[Tokens], max_tokens: int) -> list[Group]:

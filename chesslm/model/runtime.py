@@ -39,6 +39,8 @@ class Runtime:
         self.compile = self.is_gpu if settings.compile is None else settings.compile
         self.cuda_graphs = self.is_gpu and settings.cuda_graphs
         self.pacing = GPU_PACING if self.is_gpu else CPU_PACING
+        # cuDNN's attention plans anew for every length, and here lengths seldom repeat.
+        torch.backends.cuda.enable_cudnn_sdp(False)
         if settings.threads:
             torch.set_num_threads(settings.threads)
 

@@ -123,7 +123,7 @@ class _Wave:
         self.is_done_R = np.zeros(len(starts), dtype=bool)
         self.next_rollout = rows
         self.rollout_B, self.seat_B = self._tensor(np.zeros((2, rows), dtype=np.int64))
-        self.graph: tuple[tuple[int, int, int], torch.cuda.CUDAGraph] | None = None
+        self.graphs: dict[tuple[int, int, int], torch.cuda.CUDAGraph] = {}
 
     def run(self) -> list[Rollout]:
         pacing = self.runtime.pacing
@@ -170,13 +170,15 @@ class _Wave:
         self.is_running_R[rollout_B] = is_running_B & ~pauses_B
 
     def _launch(self, shape: tuple[int, int, int]) -> None:
-        if self.graph and self.graph[0] == shape:
-            self.graph[1].replay()
+        if shape in self.graphs:
+            self.graphs[shape].replay()
             return
         self._step(*shape)  # also the warm-up that a capture needs
         if self.runtime.cuda_graphs:
-            self.graph = shape, torch.cuda.CUDAGraph()
-            with torch.cuda.graph(self.graph[1]):
+            # Graphs can share their scratch memory, since a step leaves nothing in it.
+            pool = next((graph.pool() for graph in self.graphs.values()), None)
+            self.graphs[shape] = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(self.graphs[shape], pool):
                 self._step(*shape)
 
     def _serve_paused(self) -> bool:

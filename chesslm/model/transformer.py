@@ -90,6 +90,8 @@ class Transformer(nn.Module):
 
     def compile_blocks(self) -> None:
         """Fuse the work around attention. All layers and batch shapes share the compiled code."""
+        # Training, scoring and decoding each need a few variants; the default allows 8 in all.
+        torch._dynamo.config.cache_size_limit = 32
         self._before_attention = torch.compile(Block.before_attention, dynamic=True)
         self._after_attention = torch.compile(Block.after_attention, dynamic=True)
 

@@ -55,9 +55,10 @@ def test_logits_equal_qwen3s_at_a_study_size():
         )
 
 
+@pytest.mark.parametrize("tiny_model", [2, 4], indirect=True, ids=["shared heads", "own heads"])
 def test_shared_prompts_give_qwen3s_logprobs_and_gradients(tiny_model):
     rng = np.random.default_rng(0)
-    lengths = [(9, [3, 7, 1]), (1, [4, 4]), (30, [5]), (2, [6, 6, 6])]
+    lengths = [(9, [3, 7, 1]), (1, [4, 4]), (30, [5]), (2, [6, 6, 6]), (400, [390, 2])]
     cases = [
         (rng.integers(85, size=prompt).tolist(), [rng.integers(85, size=n).tolist() for n in rest])
         for prompt, rest in lengths
@@ -69,7 +70,7 @@ def test_shared_prompts_give_qwen3s_logprobs_and_gradients(tiny_model):
     )
     torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
 
-    weights = torch.randn(len(ours))
+    weights = torch.randn(len(ours)) / 4
     (ours @ weights).backward()
     (theirs @ weights).backward()
     for parameter in tiny_model.parameters():

@@ -1,0 +1,90 @@
+"""A whole GRPO step of the 5M model, 8 prompts × 8 rollouts without KL, against TRL."""
+
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from typing import Any
+
+import datasets
+import numpy as np
+import tokenizers
+import transformers
+import trl
+
+from benchmarks import workloads
+from chesslm.model.huggingface import to_qwen3
+from chesslm.train.learner import Learner
+
+SIZE, PROMPTS, GROUP_SIZE, ROUNDS = "5m", 8, 8, 2
+NEW_TOKENS = {"short": 12, "long": 128}
+# TRL's rows in a forward and backward pass: the fastest on a CPU, of 4, 8, 16 and 64.
+PEER_MICRO_ROWS = 4
+
+
+class TakeTurns(transformers.TrainerCallback):
+    """Times each of TRL's steps, and one of ours after it."""
+
+    def __init__(self, our_step: Callable[[], Any]) -> None:
+        self.our_step = our_step
+        self.times: dict[str, list[float]] = {"chesslm": [], "trl": []}
+
+    def on_step_begin(self, *_: Any, **__: Any) -> None:
+        self.started = time.perf_counter()
+
+    def on_step_end(self, *_: Any, **__: Any) -> None:
+        self.times["trl"].append(time.perf_counter() - self.started)
+        self.times["chesslm"].append(workloads.seconds(self.our_step))
+
+
+def run(precision: str) -> dict[str, Any]:
+    learner = workloads.build_learner("rl", SIZE, device="cpu", precision=precision, lr=1e-5)
+    prompts = workloads.random_rows(np.linspace(100, 300, PROMPTS, dtype=int))
+    seconds = {name: compare(learner, prompts, count) for name, count in NEW_TOKENS.items()}
+    ratios = {name: times["trl"] / times["chesslm"] for name, times in seconds.items()}
+    return ratios | {"seconds": seconds} | workloads.conditions(precision, "transformers", "trl")
+
+
+def compare(learner: Learner, prompts: list[list[int]], new_tokens: int) -> dict[str, float]:
+    vocabulary = {f"t{token}": token for token in range(learner.model.shape.vocab_size)}
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, unk_token="t2"))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    texts = [" ".join(f"t{token}" for token in prompt) for prompt in prompts]
+
+    def reward(completion_ids: list[list[int]], **_: Any) -> list[float]:
+        assert {len(ids) for ids in completion_ids} == {new_tokens}
+        return [workloads.reward_of(ids) for ids in completion_ids]
+
+    turns = TakeTurns(lambda: workloads.rl_step(learner, prompts, new_tokens))
+    with tempfile.TemporaryDirectory() as folder:
+        config = trl.GRPOConfig(
+            folder,
+            use_cpu=True,
+            bf16=learner.runtime.precision == "bf16",
+            gradient_checkpointing=False,
+            beta=0.0,
+            learning_rate=1e-5,
+            num_generations=GROUP_SIZE,
+            per_device_train_batch_size=PEER_MICRO_ROWS,
+            gradient_accumulation_steps=PROMPTS * GROUP_SIZE // PEER_MICRO_ROWS,
+            max_completion_length=new_tokens,
+            generation_kwargs={"min_new_tokens": new_tokens},
+            max_steps=1 + ROUNDS,
+            report_to="none",
+            save_strategy="no",
+            logging_strategy="no",
+            disable_tqdm=True,
+        )
+        trainer = trl.GRPOTrainer(
+            to_qwen3(learner.model),
+            reward,
+            config,
+            datasets.Dataset.from_dict({"prompt": texts * (1 + ROUNDS)}),
+            processing_class=transformers.PreTrainedTokenizerFast(
+                tokenizer_object=words, pad_token="t0", eos_token="t1"
+            ),
+            callbacks=[turns],
+        )
+        trainer.remove_callback(transformers.PrinterCallback)
+        trainer.train()
+    return {name: statistics.median(times[1:]) for name, times in turns.times.items()}

@@ -1,0 +1,84 @@
+"""chesslm's side of the benchmarks and the GPU check: its real code on random tokens."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from importlib import metadata
+from typing import Any
+
+import numpy as np
+import torch
+
+from chesslm import commands
+from chesslm.model.batch import pack_rows
+from chesslm.model.runtime import Runtime
+from chesslm.model.sampler import Request, sample
+from chesslm.model.sizes import SIZES
+from chesslm.model.transformer import Transformer
+from chesslm.rules.tokens import PRETRAIN_VOCAB_SIZE
+from chesslm.tasks.episodes import Attempts
+from chesslm.train import grpo, objectives
+from chesslm.train.learner import Learner
+from chesslm.train.pretrain import next_token_update
+
+
+def build_learner(command: str, size: str, **keys: Any) -> Learner:
+    """A new model under a command's default settings. No folder is read or written."""
+    defaults = commands.compose(command, [])
+    unused = {key: "unused" for key, value in defaults.items() if value == "???"}
+    settings: Any = commands.validate(command, defaults | unused | keys)
+    runtime = Runtime(settings)
+    torch.manual_seed(0)
+    with runtime.device:
+        model = Transformer(SIZES[size])
+    if runtime.compile:
+        model.compile_blocks()
+    return Learner(model, runtime, settings)
+
+
+def random_rows(lengths: Sequence[int] | np.ndarray) -> list[list[int]]:
+    rng = np.random.default_rng(0)
+    return [rng.integers(3, PRETRAIN_VOCAB_SIZE, size=length).tolist() for length in lengths]
+
+
+def pretrain_step(learner: Learner, rows: np.ndarray) -> dict[str, float]:
+    batches = pack_rows(rows, learner.micro_tokens, learner.runtime.is_gpu)
+    return next_token_update(learner, batches, lr=1e-4)
+
+
+def reward_of(tokens: Sequence[int]) -> float:
+    """Differs within every group, so that no group is skipped."""
+    return sum(tokens) / len(tokens)
+
+
+def rl_step(learner: Learner, prompts: list[list[int]], new_tokens: int) -> dict[str, float]:
+    settings: Any = learner.settings
+    requests = [Request(p, [()] * settings.group_size, (i,)) for i, p in enumerate(prompts)]
+    rollouts = sample(learner.model, learner.runtime, requests, new_tokens)
+    groups = [Attempts(None, p, group, []) for p, group in zip(prompts, rollouts, strict=True)]
+    reward_PG = torch.tensor([[reward_of(each.tokens) for each in group] for group in rollouts])
+    advantage_PG = objectives.standardised(reward_PG)
+    assert (advantage_PG != 0).any(dim=1).all()
+    # With kl_coef above 0, the model stands in for its own reference: the work is the same.
+    return grpo.update(learner, learner.model, groups, advantage_PG, objectives.clipped, settings)[
+        0
+    ]
+
+
+def seconds(work: Callable[[], Any]) -> float:
+    started = time.perf_counter()
+    work()
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter() - started
+
+
+def time_in_turn(works: dict[str, Callable[[], Any]], rounds: int) -> dict[str, float]:
+    """Median seconds after one warm-up. Taking turns spreads any drift of the machine evenly."""
+    times = [{name: seconds(work) for name, work in works.items()} for _ in range(1 + rounds)]
+    return {name: statistics.median(each[name] for each in times[1:]) for name in works}
+
+
+def conditions(precision: str, *peers: str) -> dict[str, Any]:
+    versions = {name: metadata.version(name) for name in ("chesslm", "torch", *peers)}
+    return {"precision": precision, "threads": torch.get_num_threads(), "versions": versions}

@@ -1,0 +1,170 @@
+import copy
+import logging
+
+import pytest
+import torch
+
+from chesslm import commands
+from chesslm.model.huggingface import to_qwen3
+from chesslm.model.runtime import Runtime
+from chesslm.model.sampler import Request, sample
+from chesslm.runs.errors import UserError
+from chesslm.runs.files import read_json, read_jsonl
+from chesslm.tasks.episodes import Attempts
+from chesslm.train import grpo, objectives, rl
+from chesslm.train.learner import Learner
+
+SMALL = {"prompts": 6, "group_size": 4, "eval_puzzles": 5, "eval_samples": 2}
+REWARDS = torch.tensor([[1.0, 0, 0, 1], [0, 0, 0, 0], [0.5, 0, 1, 0], [1, 1, 1, 1]])
+
+
+def slow_loss(qwen3, old, reference, groups, settings):
+    """GRPO as the papers write it: every rollout alone, with its own prompt, none skipped."""
+    losses = []
+    for group, rewards in zip(groups, REWARDS, strict=True):
+        for rollout, reward in zip(group.rollouts, rewards, strict=True):
+            advantage = reward - rewards.mean()
+            if settings.advantage == "standardised":
+                advantage = advantage / (rewards.std() + 1e-6)
+            ids = torch.tensor(group.prompt + rollout.tokens)
+            now, before, fixed = (
+                (model(ids[None, :-1]).logits[0] / settings.temperature)
+                .log_softmax(1)
+                .gather(1, ids[1:, None])[len(group.prompt) - 1 :, 0][rollout.is_sampled]
+                for model in (qwen3, old, reference)
+            )
+            ratio = (now - before.detach()).exp()
+            gain = torch.minimum(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage)
+            kl = (fixed.detach() - now).exp() - (fixed.detach() - now) - 1
+            losses.append(settings.kl_coef * kl - gain)
+    if settings.loss_average == "token":
+        return torch.cat(losses).mean()
+    return torch.stack([loss.mean() for loss in losses]).mean()
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "",
+        "advantage=centred loss_average=sequence micro_tokens=24",
+        "kl_coef=0.3 temperature=0.7",
+        "updates=2 lr=0.01 kl_coef=0.1",
+    ],
+)
+def test_the_fast_update_has_the_slow_ones_gradient(tiny_model, words):
+    words = ["init=.", "puzzles=.", "out=.", "grad_clip=1e9", *words.split()]
+    settings = commands.validate("rl", commands.compose("rl", words))
+    learner = Learner(tiny_model, Runtime(settings), settings)
+    reference = copy.deepcopy(tiny_model)
+    reference.final_norm.weight.data *= 0.8
+    requests = [
+        Request(list(range(i, 5 * i + 3)), [()] * 4, (i,), lambda r: [9, 9] if r[-1] % 2 else None)
+        for i in range(4)
+    ]
+    rollouts = sample(
+        tiny_model, learner.runtime, requests, 12, settings.temperature, range(0, 85, 5)
+    )
+    assert not all(each.is_sampled.all() for group in rollouts for each in group)
+    groups = [Attempts(None, r.prompt, g, []) for r, g in zip(requests, rollouts, strict=True)]
+
+    before_each_update, update = [], learner.update
+    learner.update = lambda *a: before_each_update.append(to_qwen3(tiny_model)) or update(*a)
+    advantages = getattr(objectives, settings.advantage)(REWARDS)
+    metrics, _ = grpo.update(learner, reference, groups, advantages, objectives.clipped, settings)
+
+    old, qwen3 = before_each_update[0], before_each_update[-1]
+    loss = slow_loss(qwen3, old, to_qwen3(reference), groups, settings)
+    loss.backward()
+    assert len(before_each_update) == settings.updates
+    assert metrics["loss"] == pytest.approx(loss.item(), abs=1e-5)
+    assert metrics["logprob_gap"] < 1e-5
+    for parameter in tiny_model.parameters():
+        parameter.data = parameter.grad
+    for got, expected in zip(to_qwen3(tiny_model).parameters(), qwen3.parameters(), strict=True):
+        torch.testing.assert_close(got.data, expected.grad, atol=1e-5, rtol=1e-3)
+
+
+def test_equal_rewards_have_exactly_no_advantage():
+    assert not objectives.standardised(torch.full((1, 7), 1 / 3)).any()
+
+
+def test_rl_raises_the_reward_and_records_what_it_did(chesslm, finetuned, puzzles, tmp_path):
+    keys = {"steps": 30, "prompts": 24, "lr": 1e-3, "eval_every": 20, "eval_puzzles": 5}
+    result = chesslm("rl", init=finetuned, puzzles=puzzles, **keys, out=tmp_path)
+    first, *steps = read_jsonl(tmp_path / "metrics.jsonl")
+    rewards = [line["reward"] for line in steps]
+    assert sum(rewards[-10:]) > 1.2 * sum(rewards[:10]) > 0
+    assert "val/pass@1" in first and {"entropy", "truncated_rate"} <= steps[0].keys()
+    assert steps[0]["kl"] < 1e-6 < steps[20]["kl"]
+    assert max(line.get("logprob_gap", 0) for line in steps) < 1e-4
+    assert result["executed_flops"] < result["flops"] / 4
+
+    curve = result["curve"]
+    assert [(p["step"], p["rl_flops"]) for p in curve] == [
+        (0, 0),
+        (20, steps[19]["flops"]),
+        (30, result["flops"]),
+    ]
+    assert curve[0]["weights_sha256"] == read_json(finetuned / "result.json")["weights_sha256"]
+    assert curve[-1]["weights_sha256"] == result["weights_sha256"]
+    saved = read_jsonl(tmp_path / "rollouts.jsonl")
+    assert all(line["reward"] == (line["stop"] == "solved") for line in saved)
+    assert all(line["advantage"] * (line["reward"] - 0.5) >= 0 for line in saved)
+
+
+@pytest.mark.parametrize(("kl_coef", "factor"), [(0, 8), (0.001, 10)])
+def test_flops_are_the_studys_count(
+    chesslm, finetuned, pretrained, puzzles, tmp_path, kl_coef, factor
+):
+    from chesslm.rules.tokens import from_text
+
+    keys = SMALL | {"steps": 1, "prompts": 4, "kl_coef": kl_coef}
+    result = chesslm("rl", init=finetuned, puzzles=puzzles, **keys, out=tmp_path)
+    saved = read_jsonl(tmp_path / "rollouts.jsonl")
+    tokens = sum(len(from_text(f"{line['prompt']} {line['response']}")) for line in saved)
+    assert len(saved) == 16
+    assert result["flops"] == factor * read_json(pretrained / "result.json")["params"] * tokens
+
+
+def test_more_steps_go_on_exactly(chesslm, finetuned, puzzles, tmp_path):
+    keys = {"init": finetuned, "puzzles": puzzles, "eval_every": 2, "lr": 1e-3, **SMALL}
+    whole = chesslm("rl", steps=4, **keys, out=tmp_path / "whole")
+    chesslm("rl", steps=2, **keys, out=tmp_path / "grown")
+    assert chesslm("rl", steps=4, **keys, out=tmp_path / "grown") == whole
+    with pytest.raises(UserError, match="steps: 4 there, 3 here"):
+        chesslm("rl", steps=3, **keys, out=tmp_path / "grown")
+
+
+def test_a_pass_meets_each_training_puzzle_once(finetuned, puzzles):
+    words = [f"init={finetuned}", f"puzzles={puzzles}", "out=.", "prompts=7"]
+    run = rl.RlRun(commands.validate("rl", commands.compose("rl", words)), None)
+    met = [problem for step in range(100) for problem in run.problems_at(step)]
+    count = read_json(puzzles / "result.json")["train"]
+    assert len(set(met[:count])) == len(set(met[count : 2 * count])) == count
+    assert met[:count] != met[count : 2 * count]
+    assert {problem.split for problem in met} == {"train"}
+
+
+def test_a_users_own_reward(chesslm, finetuned, puzzles, tmp_path, monkeypatch):
+    (tmp_path / "my_reward.py").write_text("def always(outcome):\n    return 7\n")
+    monkeypatch.chdir(tmp_path)
+    keys = {"init": finetuned, "puzzles": puzzles, "steps": 1, **SMALL}
+    with pytest.raises(UserError, match="choose from progress, solved"):
+        chesslm("rl", reward="always", **keys, out="run")
+    chesslm("rl", reward="my_reward:always", **keys, out="run")
+    line = read_jsonl(tmp_path / "run" / "metrics.jsonl")[-1]
+    assert (line["reward"], line["no_advantage_share"], line["grad_norm"]) == (7, 1, 0)
+
+
+def test_games_not_cleaned_of_the_puzzles_draw_a_warning(
+    chesslm, all_games, finetuned, puzzles, tmp_path, caplog
+):
+    chesslm(
+        "pretrain", games=all_games, model="100k", tokens=500, val_tokens=500, out=tmp_path / "m"
+    )
+    keys = {"puzzles": puzzles, "steps": 1, **SMALL}
+    with caplog.at_level(logging.WARNING):
+        assert not chesslm("rl", init=finetuned, **keys, out=tmp_path / "a")["may_be_contaminated"]
+        assert "exclude=" not in caplog.text
+        assert chesslm("rl", init=tmp_path / "m", **keys, out=tmp_path / "b")["may_be_contaminated"]
+    assert "exclude=" in caplog.text

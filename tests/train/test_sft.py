@@ -1,0 +1,94 @@
+import chess
+import pyarrow.parquet as pq
+import pytest
+import torch
+
+from chesslm.data.puzzle_set import load_puzzles
+from chesslm.model.huggingface import to_qwen3
+from chesslm.model.store import load_model
+from chesslm.rules import tokens
+from chesslm.rules.position import to_uci
+from chesslm.runs.files import read_json, read_jsonl
+from chesslm.tasks.episodes import task_of
+from chesslm.train.sft import pack_examples
+
+
+@pytest.fixture(scope="module")
+def trees(chesslm, shared, pretrained, puzzles):
+    keys = {"examples": 40, "first_moves": 6, "lines": 3, "plies": 3}
+    chesslm("traces", init=pretrained, puzzles=puzzles, **keys, out=shared / "trees")
+    return shared / "trees"
+
+
+def examples_of(folder):
+    return pq.read_table(folder / "traces.parquet").to_pylist()
+
+
+def test_tree_lines_are_legal_distinct_leaves_that_hold_the_solution(trees, puzzles):
+    by_id = {puzzle.id: puzzle for puzzle in load_puzzles(puzzles, "train")}
+    pawn_moves, solution_places = 0, set()
+    for example in examples_of(trees):
+        puzzle = by_id[example["id"]]
+        assert example["prompt"] == [tokens.BOS, *puzzle.history, tokens.THINK]
+        trace = bytes(example["response"]).partition(bytes([tokens.END_THINK]))[0]
+        lines = trace.split(bytes([tokens.SEPARATOR]))
+        for line in lines:
+            assert b"".join(tokens.split_moves(line)) == line
+            board = chess.Board()
+            for move in to_uci(puzzle.history + line):
+                board.push_uci(move)
+            assert sum(other.startswith(line) for other in lines) == 1
+            pawn_moves += line[0] == tokens.PAWN
+        first_moves = list(dict.fromkeys(tokens.split_moves(line)[0] for line in lines))
+        assert len(first_moves) <= 6 and b"".join(puzzle.solution) in lines
+        solution_places.add(first_moves.index(puzzle.solution[0]))
+    assert pawn_moves > 0
+    assert len(solution_places) >= 3  # its place in the list gives nothing away
+
+
+def test_loss_falls_on_the_models_own_tokens_only(trees, tiny_model):
+    examples = examples_of(trees)[:12]
+    qwen3, total, count, replies = to_qwen3(tiny_model), 0.0, 0, 0
+    for example in examples:
+        # Found afresh from the text: a reply is the move after each <call_env> but the last.
+        labels = [-100] * len(example["prompt"])
+        for turn, part in enumerate(bytes(example["response"]).split(bytes([tokens.CALL_ENV]))):
+            reply = tokens.MOVE.match(part).end() if turn and part[0] != tokens.EOS else 0
+            labels += [-100] * reply + [*part[reply:], tokens.CALL_ENV]
+            replies += reply
+        labels = torch.tensor([labels[:-1]])
+        ids = torch.tensor([example["prompt"] + example["response"]])
+        total += qwen3(ids, labels=labels).loss.item() * (labels >= 0).sum().item()
+        count += (labels >= 0).sum().item()
+    micros = pack_examples(examples, 300, pin_memory=False)
+    ours = sum(-(tiny_model(micro.batch) * micro.weight_N).sum().item() for micro in micros)
+    assert replies > 0 and len(micros) > 1
+    assert ours == pytest.approx(total / count, rel=1e-5)
+
+
+def test_sft_and_sampling_build_the_same_prompt(chesslm, pretrained, trees, puzzles, tmp_path, cpu):
+    chesslm("sft", init=pretrained, traces=trees, epochs=1, out=tmp_path)
+    model, card = load_model(tmp_path, cpu)
+    prompts = {p.id: task_of(card).prompt(p) for p in load_puzzles(puzzles, "train")}
+    assert all(example["prompt"] == prompts[example["id"]] for example in examples_of(trees))
+    assert model.shape.rope_base == load_model(pretrained, cpu)[0].shape.rope_base
+
+
+def test_sft_learns_and_counts_its_flops(finetuned, pretrained, traces):
+    losses = [line["loss"] for line in read_jsonl(finetuned / "metrics.jsonl")]
+    assert sum(losses[-5:]) < 0.5 * sum(losses[:5])
+    seen = 6 * sum(len(e["prompt"]) + len(e["response"]) - 1 for e in examples_of(traces))
+    params = read_json(pretrained / "result.json")["params"]
+    assert read_json(finetuned / "result.json")["flops"] == 6 * params * seen
+
+
+def test_the_seed_decides_the_weights(chesslm, pretrained, traces, tmp_path):
+    keys = {"init": pretrained, "traces": traces, "epochs": 1, "context": 80}
+    results = [
+        chesslm("sft", seed=s, **keys, out=tmp_path / str(i)) for i, s in enumerate((0, 0, 1))
+    ]
+    first, again, other = (result["weights_sha256"] for result in results)
+    assert first == again != other
+    assert results[0]["dropped"] == sum(
+        len(e["prompt"]) + len(e["response"]) > 80 for e in examples_of(traces)
+    )
