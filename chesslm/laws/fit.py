@@ -222,7 +222,9 @@ def _probe(sample: Sample, run: Run) -> Result:
     """The law's prediction for a run that it was not fitted to, at that run's last checkpoint."""
     last, facts = run.last, {"params", "tokens", "val_loss", "rl_flops"}
     is_comparable = last.val_set == sample.runs[0].last.val_set
-    predicted = sample.predict(last.params, last.tokens, last.rl_flops, last.val_loss)
+    predicted = sample.predict(
+        lambda law: law.accuracy(last.params, last.tokens, last.rl_flops, last.val_loss), True
+    )
     return {
         "run": run.name,
         **last.model_dump(include={*facts, "accuracy"}),

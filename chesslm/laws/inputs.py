@@ -1,7 +1,7 @@
 """Runs, read from a study's folder, a fit's folder or anyone's CSV."""
 
-import csv
 import dataclasses
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from chesslm.runs import files, index
+from chesslm.runs import files, index, tables
 from chesslm.runs.errors import UserError
 from chesslm.runs.folder import kind_of, read_result
 from chesslm.runs.settings import Positive, Share
@@ -19,6 +19,10 @@ from chesslm.runs.settings import Positive, Share
 ROWS = "rows.json"
 MAIN_ARM = "main"
 _REQUIRED = ("run", "params", "tokens", "val_loss", "rl_flops", "accuracy")
+_SETS = ("accuracy_mined", "accuracy_lichess", "accuracy_test_table")
+_WORDS = ("run", "trunk", "seed", "arm", "probe", "val_set", "split", "synthetic")
+_COUNTS = ("params", "tokens", "rl_flops", "sft_flops", "rollouts")
+_THOUSANDS = re.compile(r"\d{1,3},\d{3}")
 _FIXED_WITHIN_A_RUN = ("params", "tokens", "val_loss", "trunk", "probe", "val_set", "split")
 Amount = Annotated[float, Field(ge=0)]
 
@@ -57,7 +61,6 @@ class Run:
     arm: str
     sft: Row | None
     curve: tuple[Row, ...]  # the RL checkpoints, in order
-    origin: Path
 
     @property
     def last(self) -> Row:
@@ -97,8 +100,7 @@ def read_runs(paths: Sequence[Path]) -> tuple[list[Run], list[str]]:
     Nothing shows that two inputs were post-trained alike, so each keeps arms of its own.
     """
     runs, missing = [], []
-    for path, label in zip(paths, labels_of(paths), strict=True):
-        prefix = f"{label}/" if len(paths) > 1 else ""
+    for path, prefix in zip(paths, prefixes_of(paths), strict=True):
         absent = index.missing_runs(path) if kind_of(path) == "study" else []
         for run in _group(path, _read_rows(path)):
             if run.curve:
@@ -115,13 +117,15 @@ def write_rows(folder: Path, runs: Sequence[Run]) -> None:
     files.write_json(folder / ROWS, rows)
 
 
-def labels_of(paths: Sequence[Path]) -> list[str]:
+def prefixes_of(paths: Sequence[Path]) -> list[str]:
+    """What sets each input's names apart from the others'."""
     whole = [path.resolve() for path in paths]
     if len(set(whole)) < len(whole):
         raise UserError("input= names the same thing twice.")
     names = [path.name if path.is_dir() else path.stem for path in whole]
-    is_clear = len(set(names)) == len(names)
-    return names if is_clear else [f"{name}-{i}" for i, name in enumerate(names, 1)]
+    if len(set(names)) < len(names):
+        names = [f"{name}-{i}" for i, name in enumerate(names, 1)]
+    return [f"{name}/" for name in names] if len(names) > 1 else [""]
 
 
 def _read_rows(path: Path) -> list[Row]:
@@ -130,19 +134,21 @@ def _read_rows(path: Path) -> list[Row]:
     if path.is_dir():
         read_result(path, "study", "fit")
         return [Row(**values) for values in files.read_json(path / ROWS)]
-    rows = [_row(values, f"{path}, line {line}") for line, values in _read_csv(path)]
+    optional = [key for key in (*Row.model_fields, *_SETS) if key not in (*_REQUIRED, "sets")]
+    rows = [_row(_typed(line), line.where) for line in tables.read_table(path, _REQUIRED, optional)]
     if not any(row.rl_flops for row in rows):
         raise UserError(f"{path} has no row with rl_flops above 0.")
     return rows
 
 
-def _read_csv(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        reader = csv.DictReader(file)
-        if absent := [key for key in _REQUIRED if key not in (reader.fieldnames or [])]:
-            raise UserError(f"{path} has no column {', '.join(absent)}.")
-        for values in reader:
-            yield reader.line_num, values
+def _typed(line: tables.Row) -> dict[str, Any]:
+    """A count such as 1,000 is whole; the same digits as a loss are ambiguous."""
+    return {
+        key: line.number(key, whole=key in _COUNTS and bool(_THOUSANDS.fullmatch(text)))
+        if text and key not in _WORDS
+        else text
+        for key, text in line.cells.items()
+    }
 
 
 def _row(values: dict[str, Any], where: str) -> Row:
@@ -178,4 +184,4 @@ def _group(path: Path, rows: list[Row]) -> Iterator[Run]:
         if len({row.rl_flops for row in own}) < len(own):
             raise UserError(f"{path}: run {name} has two rows with the same rl_flops.")
         sft = None if own[0].rl_flops else own.pop(0)
-        yield Run(name, arm, sft, tuple(own), path)
+        yield Run(name, arm, sft, tuple(own))

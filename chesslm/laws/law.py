@@ -133,17 +133,13 @@ class Sample:
         is_defined = bool(np.isfinite(refits).all())
         return trunks.estimate(quantity(self.law), refits if is_defined else [], scatter)
 
-    def predict(
-        self, params: float, tokens: float, rl_flops: Numbers, loss: float | None = None
-    ) -> trunks.Estimate:
+    def predict(self, accuracy: Callable[[Law], Any], knows_loss: bool) -> trunks.Estimate:
         """One new run's accuracy, on a trunk of its own, with a 95% prediction interval."""
-        errors = self.errors(self.law, np.ones(len(self.runs), bool), knows_loss=loss is not None)
+        errors = self.errors(self.law, np.ones(len(self.runs), bool), knows_loss)
         # Residuals understate the scatter, since the law was fitted to them.
         freedom = max(1, len(self.runs) - 2 - self.may_bend)
         scatter = rms(errors) * np.sqrt(len(self.runs) / freedom)
-        return trunks.clipped(
-            self.estimate(lambda law: law.accuracy(params, tokens, rl_flops, loss), scatter)
-        )
+        return trunks.clipped(self.estimate(accuracy, scatter))
 
     def outside(self, **values: float) -> list[str]:
         """A phrase for each of the values that lies beyond those the law was fitted to."""

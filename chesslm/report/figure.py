@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 from matplotlib import figure as mpl_figure
 from matplotlib import rc_context, ticker
 
+Values = Sequence[float] | np.ndarray
 INK, MUTED, GRID = "#1f2933", "#6b7580", "#e8ebee"
 _MARKERS = {"circle": "o", "diamond": "D", "square": "s"}
 _PRINT_STYLE: Any = {
@@ -26,20 +28,20 @@ _PRINT_STYLE: Any = {
 @dataclass(frozen=True)
 class Axis:
     title: str
-    kind: Literal["linear", "percent", "points", "log"] = "linear"
+    kind: Literal["linear", "percent", "points", "log", "count"] = "linear"
     names: Sequence[str] = ()  # of categories, which stand at 0, 1, 2 ...
 
 
 @dataclass(frozen=True)
 class Series:
-    x: Sequence[float]
-    y: Sequence[float]
+    x: Values
+    y: Values
     style: Literal["points", "line", "joined", "dashed"] = "points"
     colour: str = INK
     legend: str | None = None  # series that share one are listed, and hidden, together
     runs: Sequence[str] = ()  # each point's run
-    low: Sequence[float] | None = None  # error bars on points, a band about a line
-    high: Sequence[float] | None = None
+    low: Values | None = None  # error bars on points, a band about a line
+    high: Values | None = None
     marker: str = "circle"
     is_hollow: bool = False
 
@@ -106,7 +108,7 @@ def export(figure: Figure, folder: Path, stamp: str) -> None:
         canvas.savefig(folder / f"{figure.name}.svg", metadata={"Date": None})
 
 
-def _scaled(axis: Axis, values: Sequence[float] | None) -> list[float]:
+def _scaled(axis: Axis, values: Values | None) -> list[float]:
     factor = 100 if axis.kind in ("percent", "points") else 1
     return [float(f"{factor * value:.6g}") for value in (() if values is None else values)]
 
@@ -157,12 +159,12 @@ def _plotly_trace(figure: Figure, series: Series) -> dict[str, Any]:
         "line": {
             "color": series.colour,
             "width": 1.5,
-            "dash": "dash" if series.style == "dashed" else "solid",
+            "dash": "dash" if series.style == "dashed" else "dot" if series.is_hollow else "solid",
         },
         "marker": {
             "color": "white" if series.is_hollow else series.colour,
             "line": {"color": series.colour, "width": 1.5},
-            "size": 8 if series.style == "points" else 4,
+            "size": 8 if series.style == "points" else 5,
             "symbol": series.marker,
         },
     }
@@ -224,7 +226,9 @@ def _draw(axes: Any, figure: Figure, series: Series) -> Any:
         y,
         color=series.colour,
         linewidth=1.2,
-        linestyle={"points": "none", "dashed": "--"}.get(series.style, "-"),
+        linestyle={"points": "none", "dashed": "--"}.get(
+            series.style, ":" if series.is_hollow else "-"
+        ),
         marker=_MARKERS[series.marker] if series.style in ("points", "joined") else "none",
         markersize=5 if series.style == "points" else 2.5,
         markerfacecolor="white" if series.is_hollow else series.colour,
@@ -238,6 +242,8 @@ def _print_axis(axes: Any, drawn: Any, figure: Figure, name: str) -> None:
     if axis.kind == "log":
         axes.set(**{f"{name}scale": "log"})
         drawn.set_minor_locator(ticker.NullLocator())
+    if axis.kind == "count":
+        drawn.set_major_formatter(ticker.FuncFormatter(lambda value, _: short(value)))
     if axis.kind == "percent":
         drawn.set_major_formatter(ticker.StrMethodFormatter("{x:g}%"))
     if ticks := _ticks(figure, name):

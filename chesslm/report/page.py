@@ -1,32 +1,172 @@
-"""`chesslm report`: one offline page."""
+"""`chesslm report`: one offline page, its figures and tables as files, and a wandb summary."""
 
-import html
-import json
+import base64
+import logging
+import shutil
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
+import jinja2
 from plotly.offline import get_plotlyjs
 
-from chesslm.laws.fit import analyse
-from chesslm.laws.inputs import read_runs
-from chesslm.report.figure import Axis, Figure, Series, to_plotly
+from chesslm.laws import verdict
+from chesslm.laws.fit import analyse, plain, sample_of
+from chesslm.laws.inputs import Run, read_runs
+from chesslm.laws.law import Sample
+from chesslm.report import plots, tables, training
+from chesslm.report.boards import sample_puzzles
+from chesslm.report.figure import Figure, export, to_plotly
 from chesslm.report.settings import ReportSettings
+from chesslm.report.tables import Table
 from chesslm.runs import files
-from chesslm.runs.folder import Folder, Result
+from chesslm.runs.folder import Folder, Result, is_done, kind_of, read_manifest
+from chesslm.runs.tracking import Tracker
+
+log = logging.getLogger(__name__)
+PAGE = "report.html"
+Sections = dict[str, list[Figure | Table]]
 
 
 def report(settings: ReportSettings, folder: Folder) -> Result:
-    fit = analyse(*read_runs(settings.input), settings.arm, settings.reference_flops)
-    loss, accuracy, names = ([r[k] for r in fit["runs"]] for k in ("val_loss", "accuracy", "run"))
-    axes = Axis("Pretraining loss"), Axis("Post-RL accuracy", "percent")
-    figure = to_plotly(Figure("loss", "", "", *axes, [Series(loss, accuracy, runs=names)]))
-    files.write_text(
-        folder.path / "report.html",
-        f"<!doctype html><meta charset=utf-8><p>{html.escape(fit['sentence'])} {fit['labels']}</p>"
-        f"<div id=plot></div><script>{get_plotlyjs()}</script>"
-        f"<script>Plotly.newPlot('plot', {json.dumps(figure)})</script>",
+    runs, missing = read_runs(settings.input)
+    arm, reference = _fit_keys(settings)
+    fit = analyse(runs, missing, arm, reference)
+    sample = sample_of(runs, fit["arm"], reference)
+    folders = training.find_folders(settings.input)
+    best = _best_of_each_size(sample, folders)
+    sections = _sections(settings, fit, runs, sample, folders, best)
+    items = [item for section in sections.values() for item in section]
+    figures = [item for item in items if isinstance(item, Figure)]
+    exported = {t.name: t.to_csv(fit["labels"]) for t in items if isinstance(t, Table)}
+    exported |= {"checkpoints": tables.to_csv(tables.checkpoints(runs))} if runs else {}
+    _write_exports(folder.path, figures, exported, fit["labels"])
+
+    names = [path.resolve().name for path in settings.input]
+    page = _template().render(
+        fit=fit,
+        name=", ".join(names),
+        sections=sections,
+        plots=plain({figure.name: to_plotly(figure) for figure in figures}),
+        plotly_js=get_plotlyjs(),
+        shown=best[-1].name if best else None,
+        puzzles=sample_puzzles(best[-1]) if best else [],
+        exported=lambda name: (folder.path / name).read_bytes(),
+        verdict=verdict,
     )
-    return {"verdict": fit["verdict"]}
+    files.write_text(folder.path / PAGE, page)
+    result = {key: fit[key] for key in ("verdict", "spearman", "held_out_rmse", "labels")}
+    group = settings.wandb_group or names[0]
+    _summarise(settings.model_copy(update={"wandb_group": group}), result, runs, figures)
+    return result | {"figures": [figure.name for figure in figures], "tables": [*exported]}
 
 
 def present(result: Result, out: Path) -> None:
-    print(out.absolute() / "report.html")
+    print(f"Verdict: {result['verdict']}{''.join(f' [{x}]' for x in result['labels'])}")
+    print(f"Report: {out.absolute() / PAGE}")
+
+
+def _fit_keys(settings: ReportSettings) -> tuple[str | None, float | None]:
+    """A fit's folder is shown as it was fitted, unless the user says otherwise."""
+    is_fit = [kind_of(path) for path in settings.input] == ["fit"]
+    fitted = read_manifest(settings.input[0])["settings"] if is_fit else {}
+    return (
+        settings.arm or fitted.get("arm"),
+        settings.reference_flops or fitted.get("reference_flops"),
+    )
+
+
+def _best_of_each_size(
+    sample: Sample | None, folders: Sequence[training.RunFolders]
+) -> list[training.RunFolders]:
+    """Chosen by loss, so that the accuracy shown has no part in the choice. The best comes last."""
+    by_name = {each.name: each for each in folders}
+    runs = sorted(sample.runs if sample else [], key=lambda run: -run.last.val_loss)
+    best = {run.last.params: run.name for run in runs}.values()
+    return [by_name[run.name] for run in runs if run.name in best and run.name in by_name]
+
+
+def _sections(
+    settings: ReportSettings,
+    fit: Result,
+    runs: Sequence[Run],
+    sample: Sample | None,
+    folders: Sequence[training.RunFolders],
+    best: Sequence[training.RunFolders],
+) -> Sections:
+    palette = plots.Palette([run.last.params for run in runs] + [run.params for run in folders])
+    kept = [each for path in settings.input for each in sorted(path.glob("predictions/*"))]
+    plans = list(
+        dict.fromkeys(p.resolve() for p in [*settings.predictions, *filter(is_done, kept)])
+    )
+    found: dict[str, Iterable[Figure | Table]] = {}
+    curves = [*plots.rl_curves(runs, fit["arm"], palette), *training.loss_curves(folders, palette)]
+    if sample:
+        drawn = plots.Plots(fit, sample, runs, palette)
+        found = {
+            "Answer": drawn.headline(),
+            "Evidence": [*drawn.levels(), *tables.held_out(fit)],
+            "Curves": curves,
+            "Law": [*drawn.law(), *tables.coefficients(fit), *tables.predictions(fit, runs, plans)],
+            "Budget": drawn.frontier(),
+            "Test sets": drawn.test_sets(),
+            "Arms": drawn.arms(),
+        }
+    found |= {
+        "Curves": curves,
+        "Arms": [*found.get("Arms", []), *tables.arms(fit)],
+        "What RL changes": training.before_and_after(best, palette),
+        "Health": training.health(folders, palette),
+        "Runs": tables.runs(fit) if sample else [],
+    }
+    return {
+        title: shown
+        for title, items in found.items()
+        if (shown := [item for item in items if isinstance(item, Figure) or item.rows])
+    }
+
+
+def _write_exports(
+    out: Path, figures: Sequence[Figure], exported: dict[str, str], labels: Sequence[str]
+) -> None:
+    for name in ("figures", "tables"):  # none may outlive the data that it showed
+        shutil.rmtree(out / name, ignore_errors=True)
+        (out / name).mkdir()
+    for figure in figures:
+        export(figure, out / "figures", " · ".join(labels))
+    for name, text in exported.items():
+        (out / "tables" / f"{name}.csv").write_text(text, encoding="utf-8", newline="")
+
+
+def _template() -> jinja2.Template:
+    loader = jinja2.PackageLoader("chesslm.report", ".")
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
+    environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
+    environment.tests["figure"] = lambda item: isinstance(item, Figure)
+    return environment.get_template("page.html")
+
+
+def _summarise(
+    settings: ReportSettings, result: Result, runs: Sequence[Run], figures: Sequence[Figure]
+) -> None:
+    """The wandb run. It starts once the page is written, and nothing that it does can fail it."""
+    try:
+        with Tracker("report", settings, {"labels": result["labels"]}) as tracker:
+            if tracker.is_enabled:
+                tracker.log({"step": 0} | result | _media(runs, figures))
+    except Exception as error:
+        log.warning("wandb failed (%s); the report is complete without it.", error)
+
+
+def _media(runs: Sequence[Run], figures: Sequence[Figure]) -> dict[str, Any]:
+    import wandb
+    from plotly import graph_objects
+
+    rows = tables.checkpoints(runs)
+    columns: list[Any] = list({key: None for row in rows for key in row})
+    table = wandb.Table(columns, [[row.get(key) for key in columns] for row in rows])
+    return {"runs": table} | {
+        f"plots/{figure.name}": wandb.Plotly(graph_objects.Figure(to_plotly(figure)))
+        for figure in figures
+        if figure.x == plots.LOSS or figure.name == "rl-flops"
+    }

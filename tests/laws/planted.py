@@ -3,7 +3,6 @@
 import csv
 import itertools
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -71,7 +70,7 @@ class World:
     def runs(self, rng):
         groups = itertools.groupby((Row(**row) for row in self.rows(rng)), lambda row: row.run)
         return [
-            Run(name, "main", own[0], tuple(own[1:]), Path())
+            Run(name, "main", own[0], tuple(own[1:]))
             for name, own in ((name, list(rows)) for name, rows in groups)
         ]
 
