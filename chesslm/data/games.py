@@ -181,7 +181,6 @@ class _Store:
 
     def finish(self) -> dict[str, Any]:
         self._writer.finish()
-        shutil.rmtree(self._folder.state, ignore_errors=True)
         result = {"games": self.games.total(), "tokens": self.tokens.total()}
         for split, name in enumerate(SPLITS):
             result |= {name: self.games[split], f"{name}_tokens": self.tokens[split]}

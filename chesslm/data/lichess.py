@@ -3,9 +3,9 @@
 import functools
 import hashlib
 import logging
-import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from time import sleep
 from typing import Any
 
 import requests
@@ -21,6 +21,7 @@ from chesslm.runs.errors import UserError
 IDS_PER_CALL = 300
 _RATE_LIMIT_SECONDS = 60  # the API asks for a full minute after a 429
 _ATTEMPTS = 7
+_CHUNK_BYTES = 1 << 16
 _TIMEOUT_SECONDS = 60
 _HEADERS = {"User-Agent": f"chesslm/{chesslm.__version__}", "Accept-Encoding": "identity"}
 
@@ -108,7 +109,7 @@ def _wait(url: str, error: requests.RequestException, failures: int) -> None:
         least = _RATE_LIMIT_SECONDS if error.response.status_code == 429 else 0
         seconds = max(seconds, least, int(asked) if asked.isdigit() else 0)
     log.warning("%s: %s. Trying again in %d s.", url, type(error).__name__, seconds)
-    time.sleep(seconds)
+    sleep(seconds)
 
 
 def _fetch(method: str, url: str, headers: dict[str, str] | None = None, **options: Any) -> bytes:
@@ -133,7 +134,7 @@ def _download(url: str) -> Iterator[bytes]:
                     raise WrongChecksum(f"{url} changed during the download. Run again.")
                 version = response.headers.get("ETag")
                 position = received if response.status_code == 206 else 0  # Range may be ignored
-                for chunk in response.iter_content(1 << 16):
+                for chunk in response.iter_content(_CHUNK_BYTES):
                     position += len(chunk)
                     if position > received:
                         yield chunk[received - position :]

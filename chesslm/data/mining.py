@@ -3,7 +3,8 @@
 import functools
 import itertools
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from pathlib import Path
 
 from tqdm import tqdm
@@ -11,10 +12,12 @@ from tqdm import tqdm
 from chesslm.data.batches import stored_batches
 from chesslm.data.choosing import apportion
 from chesslm.data.parallel import ordered_map
-from chesslm.data.puzzle_tables import Candidate, final_key
+from chesslm.data.puzzle_tables import Candidate
 from chesslm.data.settings import PuzzlesSettings
 from chesslm.rules.compiled import as_array
+from chesslm.rules.keys import final_key
 from chesslm.rules.mates import first_mate
+from chesslm.rules.tokens import split_moves
 from chesslm.runs.errors import UserError
 from chesslm.runs.folder import read_result
 
@@ -43,7 +46,7 @@ def mine_puzzles(path: Path, settings: PuzzlesSettings) -> Iterator[Candidate]:
 
 
 def _find_mate(moves: bytes, length: int, max_history: int) -> tuple[bytes, bytes]:
-    end, solution = first_mate(as_array(moves), length, max_history)
+    end, solution = first_mate(as_array(moves), len(split_moves(moves)), length, max_history)
     return moves[:end], solution.tobytes()
 
 
@@ -61,7 +64,7 @@ def _mine(
     def search(games: list[tuple[int, bytes]]) -> list[tuple[int, bytes, bytes]]:
         return [(game, *find(moves)) for game, moves in games]
 
-    def fresh() -> Iterator[Candidate]:
+    def fresh() -> Generator[Candidate, None, None]:
         for job in ordered_map(search, _jobs(path), workers):
             for game, history, solution in job:
                 if solution and (key := final_key(history)) not in seen:
@@ -70,7 +73,8 @@ def _mine(
                     yield Candidate(name, "mined", None, themes, history, solution, key, game)
 
     kind, before = themes.split()[-1], len(seen)
-    yield from tqdm(itertools.islice(fresh(), quota), kind, quota, leave=False, disable=None)
+    with closing(fresh()) as found:
+        yield from tqdm(itertools.islice(found, quota), kind, quota, leave=False, disable=None)
     if len(seen) - before < quota:
         log.info(
             "The mine split holds %d %s puzzles, of %d wanted.", len(seen) - before, kind, quota

@@ -10,7 +10,7 @@ import numpy as np
 from chesslm.data.batches import Batch, Skipped
 from chesslm.rules import tags
 from chesslm.rules.compiled import as_array
-from chesslm.rules.keys import KeySet, line_keys, placement_key
+from chesslm.rules.keys import KeySet, final_key, joined, line_keys, placement_key
 from chesslm.rules.pgn import FAULTS, read_pgn
 from chesslm.rules.position import Position
 from chesslm.rules.tokens import MATE, split_moves
@@ -54,7 +54,7 @@ class Histories:
         is_wanted, found = KeySet(wanted[wanted != 0]), KeySet()
         self._tokens = bytearray()
         ids, lengths = [np.zeros(0, np.int64)], [np.zeros(1, np.int64)]
-        for batch in batches:
+        for batch in batches if is_wanted else ():
             batch = batch.select(is_wanted.contains(batch.info["id"]))
             batch = batch.select(~found.add(batch.info["id"]))
             self._tokens += batch.tokens.tobytes()
@@ -124,10 +124,6 @@ def check_rows(
             skipped.add(str(reason), 1, row.where)
 
 
-def final_key(history: bytes) -> int:
-    return int(_keys_along(history)[-1])
-
-
 def _columns_without_header(cells: list[str]) -> Sequence[str] | None:
     if len(cells) == len(_DEEPMIND) and _FEN.match(cells[4]):
         return _DEEPMIND
@@ -143,10 +139,6 @@ def _passes_study_filter(row: Row) -> bool:
         return False
     rating, deviation, popularity, plays = (row.number(column, whole=True) for column in _QUALITY)
     return rating > 800 and deviation <= 100 and popularity >= 0 and plays >= 50
-
-
-def _keys_along(moves: bytes) -> np.ndarray:
-    return line_keys(as_array(moves), np.array([len(moves)]))[0]
 
 
 def _game_for(row: Row, histories: Histories | None) -> tuple[bytes, int]:
@@ -172,7 +164,7 @@ def _check(row: Row, source: str, histories: Histories | None) -> Candidate:
     moves, game = _game_for(row, histories)
     black = fen[2] == "b"
     key = placement_key(as_array(fen[1].encode()), black)
-    plies = (np.flatnonzero(_keys_along(moves) == key) + 1).tolist()
+    plies = (np.flatnonzero(line_keys(*joined([moves]))[0] == key) + 1).tolist()
     if not plies:
         raise _Unusable("history_misses_position")
     # A position may recur. The FEN's move number says which time is meant.

@@ -5,7 +5,6 @@ Candidates wait in a file, and only a few numbers for each are held in memory.
 
 import itertools
 import logging
-import shutil
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -31,8 +30,7 @@ from chesslm.data.puzzle_tables import (
 )
 from chesslm.data.readers import sources_at
 from chesslm.data.settings import PuzzlesSettings
-from chesslm.rules.compiled import as_array
-from chesslm.rules.keys import KeySet, fractions, line_keys
+from chesslm.rules.keys import KeySet, fractions, joined, line_keys
 from chesslm.runs import files
 from chesslm.runs.errors import UserError
 from chesslm.runs.folder import Folder, kind_of, read_result
@@ -70,7 +68,6 @@ def prepare_puzzles(settings: PuzzlesSettings, folder: Folder) -> dict[str, Any]
         spool.unlink(missing_ok=True)
         if not any(folder.state.iterdir()):  # downloads are kept for a rerun
             folder.state.rmdir()
-    shutil.rmtree(folder.state, ignore_errors=True)
     if skipped.counts:
         log.info("Skipped %s.", skipped)
     parents = [path for path in (settings.mine, *settings.history) if path and kind_of(path)]
@@ -107,7 +104,9 @@ def _candidates(settings: PuzzlesSettings, folder: Folder, skipped: Skipped) -> 
     histories = chosen = None
     if settings.history:
         sources = [each for path in settings.history for each in sources_at(path, settings.workers)]
-        batches = tqdm((b for source in sources for b in source(0)), "Joining", disable=None)
+        batches = (
+            b for each in sources for b in tqdm(each(0), "Joining", leave=False, disable=None)
+        )
         histories = Histories(batches, _wanted_games(itertools.chain(test_rows(), all_rows())))
     if settings.keep:
         usable = ((number, row) for number, row in enumerate(all_rows()) if has_game(row))
@@ -185,8 +184,7 @@ def _drop_leaks(spool: Path, positions: np.ndarray, splits: np.ndarray, skipped:
     leaks = np.zeros(len(splits), bool)
     for first, batch in _spooled(spool):
         parts = zip(batch["history"].to_pylist(), batch["solution"].to_pylist(), strict=True)
-        lines = [history + solution for history, solution in parts]
-        keys, owners = line_keys(as_array(b"".join(lines)), np.cumsum([*map(len, lines)]))
+        keys, owners = line_keys(*joined([history + solution for history, solution in parts]))
         met = is_position.contains(keys) & (splits[first + owners] != _DROPPED)
         passing, passed = first + owners[met], kept[ordered.searchsorted(keys[met])]
         leaks[passing[splits[passing] < splits[passed]]] = True

@@ -10,11 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chesslm.rules.compiled import compiled, inlined, leading_zeros, trailing_zeros
+from chesslm.rules.compiled import compiled, inlined, int64, leading_zeros, trailing_zeros
 from chesslm.rules.tokens import BISHOP, KING, KNIGHT, PAWN, QUEEN, ROOK
 
 MAX_MOVES = 256
 E1 = 32
+# Numba compiles a function anew for each literal argument, but not for NumPy's values.
+_YES, _NO = np.True_, np.False_
 
 
 class Board(NamedTuple):
@@ -60,6 +62,9 @@ _KNIGHT_STEPS = np.array(_steps([(x, y) for x, y in _AROUND if abs(x * y) == 2])
 _PAWN_CAPTURES = np.array([_steps([(-1, y), (1, y)]) for y in (1, -1)])
 FILES = np.array([_bits((file, rank) for rank in range(8)) for file in range(8)])
 RANKS = np.array([_bits((file, rank) for file in range(8)) for rank in range(8)])
+_PIECE_OF_PLANES = np.array([[[0, ROOK], [KNIGHT, 0]], [[PAWN, QUEEN], [BISHOP, KING]]])
+_PLANES_OF_PIECE = np.zeros((PAWN + 1, 3), np.int64)
+_PLANES_OF_PIECE[_PIECE_OF_PLANES.ravel()] = list(np.ndindex(2, 2, 2))
 
 START = Board(
     pawns=int(RANKS[1] | RANKS[6]),
@@ -77,18 +82,29 @@ START = Board(
 
 
 @inlined
+def piece_planes(board: Board) -> tuple[int, int, int]:
+    """Three bits a square that tell the pieces apart without a branch, which would be slow."""
+    return (
+        board.pawns | board.diagonal | board.kings,
+        board.knights | board.diagonal & ~board.straight | board.kings,
+        board.straight | board.kings,
+    )
+
+
+@inlined
 def piece_at(board: Board, square: int) -> int:
     """The piece of either colour on a square, or 0."""
-    bit = 1 << square
-    if board.pawns & bit:
-        return PAWN
-    if board.knights & bit:
-        return KNIGHT
-    if board.diagonal & bit:
-        return QUEEN if board.straight & bit else BISHOP
-    if board.straight & bit:
-        return ROOK
-    return KING if board.kings & bit else 0
+    first, second, third = piece_planes(board)
+    return _PIECE_OF_PLANES[first >> square & 1, second >> square & 1, third >> square & 1]
+
+
+@inlined
+def pieces_of(board: Board, piece: int) -> int:
+    """Where the pieces of one kind stand, in both colours."""
+    planes, squares = piece_planes(board), -1
+    for plane in range(3):
+        squares &= planes[plane] ^ _PLANES_OF_PIECE[piece, plane] - 1
+    return squares
 
 
 @inlined
@@ -129,34 +145,34 @@ def is_castling(board: Board, move: int) -> bool:
 @inlined
 def play(board: Board, move: int) -> Board:
     """The board after a move, which is not checked."""
-    origin, target = move & 63, move >> 6 & 63
+    origin, target, promotion = move & 63, move >> 6 & 63, move >> 12
     source, landing = 1 << origin, 1 << target
-    piece = piece_at(board, origin)
-    placed = move >> 12 if move >> 12 else piece
-    taken, rook, passant, castling = landing, 0, 0, board.castling & ~(source | landing)
-    if piece == PAWN:
-        if landing == board.passant:
-            taken = 1 << (target & 56 | origin & 7)
-        elif abs(target - origin) == 2:
-            passant = 1 << (origin + target >> 1)
-    elif piece == KING:
-        castling &= ~RANKS[7 * (board.ply & 1)]
-        if abs(target - origin) == 16:
-            rook = 1 << (origin + 24 if target > origin else origin - 32)
-            rook |= 1 << (origin + target >> 1)
+    # Masks of all ones or none stand in for branches that the processor could not predict.
+    pawn, king = -(board.pawns >> origin & 1), -(board.kings >> origin & 1)
+    knight = -(board.knights >> origin & 1)
+    diagonal, straight = -(board.diagonal >> origin & 1), -(board.straight >> origin & 1)
+    taken, rook, midway = landing, 0, 1 << (origin + target >> 1)
+    if pawn & landing & board.passant:
+        taken = 1 << (target & 56 | origin & 7)
+    if king & -int64(abs(target - origin) == 16):
+        rook = midway | 1 << (origin + 24 if target > origin else origin - 32)
+    if promotion:
+        knight = -int64(promotion == KNIGHT)
+        diagonal = -int64(promotion in (BISHOP, QUEEN))
+        straight = -int64(promotion in (ROOK, QUEEN))
     kept = ~(source | taken)
     return Board(
-        board.pawns & kept | (landing if placed == PAWN else 0),
-        board.knights & kept | (landing if placed == KNIGHT else 0),
-        board.diagonal & kept | (landing if placed in (BISHOP, QUEEN) else 0),
-        (board.straight & kept | (landing if placed in (ROOK, QUEEN) else 0)) ^ rook,
-        board.kings & kept | (landing if placed == KING else 0),
+        board.pawns & kept | landing & pawn & ~(knight | diagonal | straight),
+        board.knights & kept | landing & knight,
+        board.diagonal & kept | landing & diagonal,
+        (board.straight & kept | landing & straight) ^ rook,
+        board.kings & kept | landing & king,
         board.theirs & kept,
         board.ours ^ source ^ landing ^ rook,
-        castling,
-        passant,
+        board.castling & kept & ~(king & RANKS[7 * (board.ply & 1)]),
+        midway & pawn & -int64(abs(target - origin) == 2),
         board.ply + 1,
-        0 if piece == PAWN or board.theirs & taken else board.clock + 1,
+        board.clock + 1 & ~pawn & -int64(board.theirs & taken == 0),
     )
 
 
@@ -193,8 +209,9 @@ def _targets(board: Board, origin: int) -> int:
     return targets & ~board.ours
 
 
-@compiled
-def _is_safe(board: Board, move: int) -> bool:
+@inlined
+def is_safe(board: Board, move: int) -> bool:
+    """Whether a move that a piece can make leaves its king out of check."""
     after = play(board, move)
     return attackers(after, trailing_zeros(after.kings & after.theirs)) & after.ours == 0
 
@@ -210,11 +227,29 @@ def is_legal(board: Board, move: int) -> bool:
     if not board.ours >> origin & 1 or not _targets(board, origin) >> target & 1:
         return False
     fits = QUEEN <= promotion <= KNIGHT if _promotes(board, origin) else promotion == 0
-    return fits and _is_safe(board, move)
+    return fits and is_safe(board, move)
+
+
+@inlined
+def _checking_squares(board: Board, origin: int) -> int:
+    """Includes every square from which, or on the way to which, a piece could give check."""
+    king, bit = trailing_zeros(board.kings & board.theirs), 1 << origin
+    if board.castling and board.kings & bit:
+        return -1
+    if board.pawns & bit and (board.passant or _promotes(board, origin)):
+        return -1
+    squares = _KNIGHT_STEPS[king] if board.knights & bit else 0
+    squares |= _PAWN_CAPTURES[1 - (board.ply & 1), king] if board.pawns & bit else 0
+    for diagonal, sliders in ((False, board.straight), (True, board.diagonal)):
+        lines = _slides(king, (board.ours | board.theirs) ^ bit, diagonal)
+        if lines & sliders & board.ours & ~bit:  # it uncovers a check
+            return -1
+        squares |= lines if sliders & bit else 0
+    return squares
 
 
 @compiled
-def _generate(board: Board, first_only: bool) -> np.ndarray:
+def _generate(board: Board, first_only: bool, checks: bool) -> np.ndarray:
     moves, count = np.empty(MAX_MOVES, np.int64), 0
     king = board.kings & board.ours
     # Out of check, only a piece in line with its king can expose it, or a capture en passant.
@@ -224,11 +259,13 @@ def _generate(board: Board, first_only: bool) -> np.ndarray:
         origin = trailing_zeros(king if pieces & king else pieces)
         pieces ^= 1 << origin
         targets = _targets(board, origin)
+        if checks and targets:
+            targets &= _checking_squares(board, origin)
         while targets:
             target = trailing_zeros(targets)
             targets ^= 1 << target
             move = origin | target << 6
-            if risky >> origin & 1 and not _is_safe(board, move):
+            if risky >> origin & 1 and not is_safe(board, move):
                 continue
             if _promotes(board, origin):
                 for piece in range(QUEEN, KNIGHT + 1):
@@ -242,9 +279,15 @@ def _generate(board: Board, first_only: bool) -> np.ndarray:
 
 @compiled
 def legal_moves(board: Board) -> np.ndarray:
-    return _generate(board, np.bool_(False))  # a literal would get a compilation of its own
+    return _generate(board, _NO, _NO)
+
+
+@compiled
+def likely_checks(board: Board) -> np.ndarray:
+    """Every legal move that gives check, and a few that do not."""
+    return _generate(board, _NO, _YES)
 
 
 @compiled
 def is_mate(board: Board) -> bool:
-    return in_check(board) and len(_generate(board, np.bool_(True))) == 0
+    return in_check(board) and len(_generate(board, _YES, _NO)) == 0

@@ -1,29 +1,42 @@
-"""How this project uses Numba, and the bit instructions that Numba lacks."""
+"""How this project uses Numba, and the few instructions that Numba lacks."""
 
 import hashlib
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba.extending import intrinsic
 
+_VECTOR_BYTES = 32
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-_VERSION = hashlib.sha256(_SOURCES + repr(numba.config.BOUNDSCHECK).encode()).hexdigest()[:10]
+_BOUNDS_CHECK = os.environ.get("NUMBA_BOUNDSCHECK", "")
+_VERSION = hashlib.sha256(_SOURCES + _BOUNDS_CHECK.encode()).hexdigest()[:10]
+
+# A cast. It also hides a literal, for which Numba would compile a callee once more.
+int64: Any = np.int64
 
 
-def compiled(function: Callable[..., Any], **options: bool) -> Any:
+def compiled(function: Callable[..., Any], **options: Any) -> Any:
     """Compile on first use and cache on disk. Releases the GIL, so threads run in parallel."""
     # Numba's cache misses edits to a callee's file, so its entries are named after all of rules/.
     function.__qualname__ += f"_{_VERSION}"
     options = {"forceinline": False, "_nrt": True} | options  # or a caller's would be inherited
-    return numba.njit(cache=True, nogil=True, no_cfunc_wrapper=True, **options)(function)
+    options |= {"cache": True, "nogil": True, "no_cfunc_wrapper": True}
+    return numba.njit(**options)(function)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """For small functions in inner loops. They cannot allocate, and so count no references."""
     return compiled(function, forceinline=True, _nrt=False)
+
+
+def called(function: Callable[..., Any]) -> Any:
+    """Like `inlined`, for large functions, which would take long to compile into each caller."""
+    return compiled(function, _nrt=False)
 
 
 def as_array(data: bytes) -> np.ndarray:
@@ -47,6 +60,38 @@ def _leading_zeros(context: Any, bits: Any) -> Any:
     return numba.int64(numba.int64), generate
 
 
-# Both give 64 for 0, and work only inside compiled code.
+@intrinsic
+def _matches(context: Any, text: Any, at: Any, byte: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(ir.IntType(8), _VECTOR_BYTES)
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), vector.as_pointer())
+        first = builder.insert_element(vector(None), arguments[2], ir.IntType(32)(0))
+        copies = ir.VectorType(ir.IntType(32), _VECTOR_BYTES)(None)
+        equal = builder.icmp_unsigned(
+            "==", builder.load(address, align=1), builder.shuffle_vector(first, first, copies)
+        )
+        return builder.zext(builder.bitcast(equal, ir.IntType(_VECTOR_BYTES)), ir.IntType(64))
+
+    return numba.int64(text, numba.int64, numba.uint8), generate
+
+
+# These work only inside compiled code. The first two give 64 for 0.
 trailing_zeros: Any = _trailing_zeros
 leading_zeros: Any = _leading_zeros
+_match_bits: Any = _matches  # a bit for each of the 32 bytes from `at` on; no bounds check
+
+
+@inlined
+def find_any(text: np.ndarray, at: int, wanted: tuple[int, ...]) -> int:
+    """The first place from `at` on that holds one of the `wanted` bytes, or the end of `text`."""
+    while at + _VECTOR_BYTES <= len(text):
+        found = 0
+        for byte in wanted:
+            found |= _match_bits(text, at, byte)
+        if found:
+            return at + trailing_zeros(found)
+        at += _VECTOR_BYTES
+    while at < len(text) and text[at] not in wanted:
+        at += 1
+    return at

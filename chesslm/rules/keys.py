@@ -4,14 +4,16 @@ A position's key covers piece placement and side to move, as in the study. Folde
 splits follow from them: a change here is a change of format.
 """
 
+from itertools import accumulate
+
 import numpy as np
 
-from chesslm.rules.board import START, Board, play
-from chesslm.rules.compiled import compiled, inlined
+from chesslm.rules.board import START, Board, piece_planes, play
+from chesslm.rules.compiled import as_array, compiled, inlined, int64
 from chesslm.rules.notation import NO_MOVE, read_move
 from chesslm.rules.tokens import BISHOP, BOS, KING, KNIGHT, PAWN, QUEEN, ROOK
 
-_FEN_PIECES = np.array(["..." "kqrbnp".find(chr(c).lower()) for c in range(256)])  # fmt: skip
+_FEN_PIECES = np.array([b"...kqrbnp".find(c | 32) for c in range(256)])
 
 
 @inlined
@@ -20,15 +22,12 @@ def mix(value: int) -> int:
     bits = np.uint64(value) + np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return np.int64(bits ^ bits >> np.uint64(31))
+    return int64(bits ^ bits >> np.uint64(31))
 
 
 @inlined
 def position_key(board: Board) -> int:
-    # Each piece is in one or two of three bitboards: fewer to scramble than one a kind.
-    first = board.pawns | board.diagonal | board.kings
-    second = board.knights | board.diagonal & ~board.straight | board.kings
-    third = board.straight | board.kings
+    first, second, third = piece_planes(board)
     return mix(mix(mix(board.ours) ^ first) ^ second) ^ mix(mix(third) ^ board.ply & 1)
 
 
@@ -47,7 +46,7 @@ def placement_key(placement: np.ndarray, black_to_move: bool) -> int:
     ours, theirs = (black, white) if black_to_move else (white, black)
     diagonal, straight = kinds[BISHOP] | kinds[QUEEN], kinds[ROOK] | kinds[QUEEN]
     pieces = (kinds[PAWN], kinds[KNIGHT], diagonal, straight, kinds[KING])
-    return position_key(Board(*pieces, ours, theirs, 0, 0, np.int64(black_to_move), 0))
+    return position_key(Board(*pieces, ours, theirs, 0, 0, int64(black_to_move), 0))
 
 
 @compiled
@@ -57,7 +56,7 @@ def line_keys(tokens: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndar
     count = start = 0
     for line, end in enumerate(ends):
         moves, board = tokens[start:end], START
-        move, at = read_move(board, moves, np.int64(end > start and moves[0] == BOS))
+        move, at = read_move(board, moves, int64(end > start and moves[0] == BOS))
         while move != NO_MOVE:
             board = play(board, move)
             keys[count], lines[count] = position_key(board), line
@@ -65,6 +64,15 @@ def line_keys(tokens: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndar
             move, at = read_move(board, moves, at)
         start = end
     return keys[:count], lines[:count]
+
+
+def joined(lines: list[bytes]) -> tuple[np.ndarray, np.ndarray]:
+    """Lines as the functions here take them: their tokens end to end, and where each ends."""
+    return as_array(b"".join(lines)), np.array(list(accumulate(map(len, lines))), np.int64)
+
+
+def final_key(moves: bytes) -> int:
+    return int(line_keys(*joined([moves]))[0][-1])
 
 
 @compiled
@@ -125,12 +133,12 @@ class KeySet:
             old = self._slots[self._slots != 0]
             self._slots = np.zeros(1 << (needed - 1).bit_length(), np.int64)
             _probe(self._slots, old, True)
-        found = _probe(self._slots, np.require(keys, np.int64, "CWA"), True)
+        found = _probe(self._slots, np.require(keys, np.int64, ["C", "W", "A"]), True)
         self._size = most - int(found.sum())
         return found
 
     def contains(self, keys: np.ndarray) -> np.ndarray:
-        return _probe(self._slots, np.require(keys, np.int64, "CWA"), False)
+        return _probe(self._slots, np.require(keys, np.int64, ["C", "W", "A"]), False)
 
     def reached_by(self, tokens: np.ndarray, ends: np.ndarray) -> np.ndarray:
         """Which lines pass through one of these positions."""

@@ -6,17 +6,15 @@ Each depth has its own function, because Numba cannot reliably cache recursive o
 
 import numpy as np
 
-from chesslm.rules.board import START, Board, in_check, is_mate, legal_moves, play
-from chesslm.rules.compiled import compiled
+from chesslm.rules.board import START, Board, in_check, is_mate, legal_moves, likely_checks, play
+from chesslm.rules.compiled import compiled, int64
 from chesslm.rules.notation import NO_MOVE, read_move, write_move
 from chesslm.rules.tokens import MATE, MAX_MOVE_TOKENS
-
-LONGEST_MATE = 3
 
 
 @compiled
 def _mating_move(board: Board) -> int:
-    for move in legal_moves(board):
+    for move in likely_checks(board):
         after = play(board, move)
         if in_check(after) and is_mate(after):
             return move
@@ -34,9 +32,8 @@ def _loses_in_one(board: Board) -> bool:
 
 @compiled
 def _mates_in_two(board: Board, checks_only: bool) -> bool:
-    moves = legal_moves(board)
     for checking in (True, False):  # checks first: they succeed most often
-        for move in moves:
+        for move in likely_checks(board) if checking else legal_moves(board):
             after = play(board, move)
             if in_check(after) == checking and _loses_in_one(after):
                 return True
@@ -60,7 +57,7 @@ def _winning_move(board: Board, length: int, checks_only: bool) -> tuple[int, bo
     if length == 1:
         return _mating_move(board), True  # every mate is accepted
     found = NO_MOVE
-    for move in legal_moves(board):
+    for move in likely_checks(board) if checks_only else legal_moves(board):
         after = play(board, move)
         if checks_only and not in_check(after):
             continue
@@ -85,7 +82,7 @@ def _puzzle_move(board: Board, length: int, checks_only: bool) -> int:
 @compiled
 def solve(board: Board, length: int) -> np.ndarray:
     """The tokens of a mate in exactly `length` that makes a fair puzzle; empty if there is none."""
-    out, at = np.empty(2 * length * MAX_MOVE_TOKENS, np.uint8), np.int64(0)
+    out, at = np.empty(2 * length * MAX_MOVE_TOKENS, np.uint8), int64(0)
     every_move = np.bool_(False)
     move = _puzzle_move(board, length, every_move)
     for left in range(length - 1, -1, -1):
@@ -102,17 +99,19 @@ def solve(board: Board, length: int) -> np.ndarray:
 
 
 @compiled
-def first_mate(moves: np.ndarray, length: int, max_history: int) -> tuple[int, np.ndarray]:
+def first_mate(
+    moves: np.ndarray, plies: int, length: int, max_history: int
+) -> tuple[int, np.ndarray]:
     """A game's first puzzle of `length` moves: the tokens that lead to it, and its solution."""
-    board, at = START, np.int64(0)
-    # Quiet mates are sought only where a game ended in mate soon after.
-    finale = len(moves) - 4 * (2 * length - 1) - 4 if moves[-1] == MATE else len(moves)
+    board, at = START, int64(0)
+    # A mate with quiet moves is sought only where the game did end in mate that many moves later.
+    finale = plies - (2 * length - 1) if moves[-1] == MATE else -1
     while True:
         move, at = read_move(board, moves, at)
         if move == NO_MOVE or at > max_history:
             return 0, moves[:0]
         board = play(board, move)
-        if at >= finale or _puzzle_move(board, length, np.bool_(True)) != NO_MOVE:
+        if board.ply == finale or _puzzle_move(board, length, np.bool_(True)) != NO_MOVE:
             solution = solve(board, length)
             if len(solution):
                 return at, solution

@@ -13,7 +13,7 @@ from chesslm.rules.board import (
     piece_at,
     play,
 )
-from chesslm.rules.compiled import compiled, inlined
+from chesslm.rules.compiled import called, compiled, inlined, int64
 from chesslm.rules.tokens import (
     CAPTURE,
     CASTLE_LONG,
@@ -39,7 +39,7 @@ def castling_move(board: Board, short: bool) -> int:
     return king | (king + 16 if short else king - 16) << 6
 
 
-@compiled
+@called
 def write_move(board: Board, move: int, out: np.ndarray, at: int) -> tuple[Board, int]:
     """Spell a legal move at `out[at]`. Returns the next board and the end of the move."""
     origin, target = move & 63, move >> 6 & 63
@@ -49,8 +49,7 @@ def write_move(board: Board, move: int, out: np.ndarray, at: int) -> tuple[Board
     else:
         piece = piece_at(board, origin)
         out[at], out[at + 1], out[at + 2] = piece, FIRST_SQUARE + origin, CAPTURE
-        captures = board.theirs >> target & 1 or (piece == PAWN and origin >> 3 != target >> 3)
-        at += 4 if captures else 3
+        at += 3 + ((board.theirs | board.passant * (piece == PAWN)) >> target & 1)
         out[at - 1] = FIRST_SQUARE + target
         if move >> 12:
             out[at], out[at + 1] = PROMOTE, move >> 12
@@ -64,7 +63,7 @@ def write_move(board: Board, move: int, out: np.ndarray, at: int) -> tuple[Board
 
 @inlined
 def _peek(tokens: np.ndarray, at: int) -> int:
-    return np.int64(tokens[at]) if at < len(tokens) else UNK
+    return int64(tokens[at]) if at < len(tokens) else UNK
 
 
 @inlined
@@ -89,7 +88,7 @@ def read_move(board: Board, tokens: np.ndarray, at: int) -> tuple[int, int]:
 def replay(board: Board, tokens: np.ndarray) -> tuple[Board, int, np.ndarray]:
     """Play up to the first bad move. Returns the board, the tokens used and their true spelling."""
     out = np.empty(2 * len(tokens) + MAX_MOVE_TOKENS, np.uint8)
-    used = written = np.int64(0)
+    used = written = int64(0)
     while True:
         move, end = read_move(board, tokens, used)
         if move == NO_MOVE or not is_legal(board, move):
@@ -105,7 +104,7 @@ def replay(board: Board, tokens: np.ndarray) -> tuple[Board, int, np.ndarray]:
 @compiled
 def spell_legal_moves(board: Board) -> np.ndarray:
     moves = legal_moves(board)
-    out, at = np.empty(MAX_MOVE_TOKENS * len(moves), np.uint8), np.int64(0)
+    out, at = np.empty(MAX_MOVE_TOKENS * len(moves), np.uint8), int64(0)
     for move in moves:
         _, at = write_move(board, move, out, at)
     return out[:at]

@@ -8,7 +8,7 @@ import numpy as np
 
 from chesslm.rules import san, tags
 from chesslm.rules.board import START
-from chesslm.rules.compiled import compiled, inlined
+from chesslm.rules.compiled import called, compiled, find_any, inlined, int64
 from chesslm.rules.notation import write_move
 from chesslm.rules.san import characters, codes, read_san, word_code
 from chesslm.rules.tags import IS_DIGIT, IS_NEWLINE, line_end, read_tag, skip, tag_name
@@ -37,7 +37,7 @@ _NOT_A_GAME, _UNFINISHED = -1, -2
 
 _IS_SPACE = np.arange(256) <= ord(" ")
 _IN_WORD = ~(_IS_SPACE | characters("{()[;$*"))
-_IN_COMMENT = ~characters("{}\r\n")
+_COMMENT_STOPS = tuple(b"{}\r\n")
 _RESULTS = codes("1-0", "0-1", "1/2-1/2", "1/2", "½-½", "1–0", "0–1", "½–½", "1:0", "0:1")
 _BYTE_ORDER_MARK, _NO_BREAK_SPACE, _ELLIPSIS = codes("\ufeff", "\xa0", "…")
 _OPEN_BRACE, _CLOSE_BRACE, _OPEN, _CLOSE, _BRACKET = b"{}()["
@@ -65,7 +65,7 @@ def _comment_end(text: np.ndarray, start: int, final: bool) -> tuple[int, bool]:
 
     A comment may quote tags. It was left open if, after them, another opens or none closes.
     """
-    at, quoted_tags = skip(text, start + 1, _IN_COMMENT), 0
+    at, quoted_tags = find_any(text, start + 1, _COMMENT_STOPS), 0
     while at < len(text):
         if quoted_tags and (text[at] == _OPEN_BRACE or at - quoted_tags > _RUNAWAY_BYTES):
             return quoted_tags, False
@@ -74,7 +74,7 @@ def _comment_end(text: np.ndarray, start: int, final: bool) -> tuple[int, bool]:
         at += 1
         if not quoted_tags and at < len(text) and text[at] == _BRACKET and tag_name(text, at)[1]:
             quoted_tags = at
-        at = skip(text, at, _IN_COMMENT)
+        at = find_any(text, at, _COMMENT_STOPS)
     return (quoted_tags if quoted_tags and final else at), False
 
 
@@ -87,12 +87,12 @@ def _is_first_move_number(text: np.ndarray, at: int) -> bool:
     return text[following] != _DOT and text[following] < 128 and _starts_line(text, at)
 
 
-@inlined
+@called
 def _read_game(
     text: np.ndarray, at: int, final: bool, out: np.ndarray, record: np.ndarray
 ) -> tuple[int, int]:
     """Read one game into `out` and `record`. Returns where it ends, and its fault."""
-    board, written = START, np.int64(1)
+    board, written = START, int64(1)
     fault = depth = first_tag = 0
     in_moves = ended = False
     while at < len(text) and not ended:
@@ -184,7 +184,7 @@ def read_pgn(text: np.ndarray, final: bool) -> tuple[np.ndarray, np.ndarray, int
     tokens = np.empty(3 * len(text) + 16, np.uint8)  # at worst, "e4*" makes five
     records = np.zeros((1 + len(text) // 512, tags.COLUMNS), np.int64)
     count = written = 0
-    at = skip(text, np.int64(0), _IS_SPACE)
+    at = skip(text, int64(0), _IS_SPACE)
     while at < len(text):
         if count == len(records):
             records = np.concatenate((records, np.zeros_like(records)))

@@ -2,13 +2,25 @@
 
 import numpy as np
 
-from chesslm.rules.board import FILES, RANKS, Board, is_castling, is_legal, piece_at
-from chesslm.rules.compiled import compiled, inlined, trailing_zeros
+from chesslm.rules.board import (
+    FILES,
+    RANKS,
+    Board,
+    attackers,
+    is_castling,
+    is_legal,
+    is_safe,
+    piece_at,
+    pieces_of,
+)
+from chesslm.rules.compiled import called, compiled, inlined, int64, trailing_zeros
 from chesslm.rules.notation import castling_move, write_move
 from chesslm.rules.tokens import KING, KNIGHT, MAX_MOVE_TOKENS, PAWN, QUEEN
 
 # What `read_san` returns in place of a move.
 GLYPH, UNREADABLE, NULL, ILLEGAL, AMBIGUOUS = range(-1, -6, -1)
+
+_LOWER_CASE = np.array(list(bytes(range(256)).lower()))
 
 
 def characters(members: str) -> np.ndarray:
@@ -21,15 +33,16 @@ def word_code(text: np.ndarray, start: int, end: int) -> int:
     """A number that stands for a word, whatever its letter case."""
     code = 0
     for at in range(start, end):
-        code = (code * 131 + (int(text[at]) | 32)) & (1 << 55) - 1
+        code = (code * 131 + _LOWER_CASE[text[at]]) & (1 << 55) - 1
     return code
 
 
 def codes(*words: str) -> tuple[int, ...]:
-    return tuple(word_code.py_func(word.encode(), 0, len(word.encode())) for word in words)
+    return tuple(int(word_code.py_func(word.encode(), 0, len(word.encode()))) for word in words)
 
 
 _PIECES = np.array([KING + "KQRBNP".index(c) if c in "KQRBNP" else 0 for c in map(chr, range(256))])
+_FILES_OR_ALL, _RANKS_OR_ALL = np.append(FILES, -1), np.append(RANKS, -1)
 _IS_WORDY = np.array([bytes([c]).isalnum() for c in range(256)])
 _IS_JOINER = characters("x-:X")
 _SHORT = codes("O-O", "0-0", "OO", "O–O", "0–0")
@@ -54,26 +67,36 @@ def _offset(text: np.ndarray, start: int, at: int, zero: int) -> int:
 
 @inlined
 def _find_move(board: Board, piece: int, origins: int, target: int, promotion: int) -> int:
+    origins &= pieces_of(board, piece) & board.ours
+    # The common case is quicker: a piece that attacks a square can move there.
+    is_plain = piece != PAWN and not promotion and not board.ours >> target & 1
     found = ILLEGAL
+    if is_plain:
+        origins &= attackers(board, target)
     while origins:
         origin = trailing_zeros(origins)
         origins ^= 1 << origin
         move = origin | target << 6 | promotion << 12
-        if piece_at(board, origin) == piece and is_legal(board, move):
+        if is_safe(board, move) if is_plain else is_legal(board, move):
             found = move if found == ILLEGAL else AMBIGUOUS
     return found
+
+
+@compiled
+def _castle(board: Board, short: bool) -> int:
+    move = castling_move(board, short)
+    return move if is_castling(board, move) and is_legal(board, move) else ILLEGAL
 
 
 @inlined
 def _read_special(board: Board, text: np.ndarray, start: int, end: int) -> int:
     code = word_code(text, start, end)
     if code in _SHORT or code in _LONG:
-        move = castling_move(board, code in _SHORT)
-        return move if is_castling(board, move) and is_legal(board, move) else ILLEGAL
+        return _castle(board, code in _SHORT)
     return NULL if code in _NULL else UNREADABLE
 
 
-@inlined
+@called
 def read_san(board: Board, text: np.ndarray, start: int, stop: int) -> int:
     """The legal move that the word `text[start:stop]` names. Its marks are not checked."""
     end = _without_marks(text, start, stop)
@@ -102,25 +125,20 @@ def read_san(board: Board, text: np.ndarray, start: int, stop: int) -> int:
     if from_file >= 0 and from_rank >= 0:
         origin = 8 * from_file + from_rank
         piece = piece if piece else piece_at(board, origin)
-        if piece == KING and board.castling & board.ours & 1 << target and from_file == 4:
-            target = origin + 16 if target > origin else origin - 16  # UCI's e1h1
-            piece = piece if from_rank == rank else 0
-        return _find_move(board, piece, board.ours & 1 << origin, target, promotion)
-    origins = board.ours & (RANKS[from_rank] if from_rank >= 0 else -1)
-    if piece in (0, PAWN):
-        piece = PAWN
-        origins &= board.pawns & FILES[from_file if from_file >= 0 else file]
-    else:
-        origins &= ~board.pawns & (FILES[from_file] if from_file >= 0 else -1)
-    move = _find_move(board, piece, origins, target, promotion)
-    return ILLEGAL if move >= 0 and is_castling(board, move) else move
+        is_home = piece == KING and origin == castling_move(board, file > from_file) & 63
+        if is_home and rank == from_rank and abs(file - from_file) > 1 and not promotion:
+            return ILLEGAL if file == 1 else _castle(board, file > from_file)  # e1g1, or e1h1
+    elif piece in (0, PAWN):
+        piece, from_file = PAWN, file if from_file < 0 else from_file
+    origins = _FILES_OR_ALL[from_file] & _RANKS_OR_ALL[from_rank]
+    return _find_move(board, piece, origins, target, promotion)
 
 
 @compiled
 def spell_words(board: Board, text: np.ndarray) -> tuple[np.ndarray, bool]:
     """Tokens for moves that each end in a space, and whether all of them were legal."""
     out = np.empty(MAX_MOVE_TOKENS * len(text), np.uint8)
-    start = written = np.int64(0)
+    start = written = int64(0)
     for at in range(len(text)):
         if text[at] == ord(" "):
             move = read_san(board, text, start, at)

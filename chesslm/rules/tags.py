@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from chesslm.rules.compiled import inlined
+from chesslm.rules.compiled import called, find_any, inlined
 from chesslm.rules.san import characters, codes, word_code
 
 # The columns of a game's record. Unknown values are 0.
@@ -17,9 +17,10 @@ IS_DIGIT = characters("0123456789")
 _IS_BLANK = characters(" \t")
 _IS_NAME = np.array([bytes([c]).isalnum() or c in b"_-" for c in range(256)])
 _FOLLOWS_TAG = characters("[{;1")
+_NEWLINES, _VALUE_STOPS = tuple(b"\r\n"), tuple(b'"\r\n')
 _QUOTE, _CLOSE, _BACKSLASH, _PLUS, _DASH, _SLASH = b'"]\\+-/'
 
-EVENT, _SITE, _URL, _ID = codes("Event", "Site", "LichessURL", "GameId")
+_SITE, _URL, _ID = codes("Site", "LichessURL", "GameId")
 _WHITE_ELO, _BLACK_ELO, _TIME_CONTROL = codes("WhiteElo", "BlackElo", "TimeControl")
 _DATE, _UTC_DATE, _VARIANT, _FEN = codes("Date", "UTCDate", "Variant", "FEN")
 _STANDARD = codes("", "?", "Standard", "Chess", "Classical", "Normal", "From Position")
@@ -36,9 +37,7 @@ def skip(text: np.ndarray, at: int, table: np.ndarray) -> int:
 
 @inlined
 def line_end(text: np.ndarray, at: int) -> int:
-    while at < len(text) and not IS_NEWLINE[text[at]]:
-        at += 1
-    return at
+    return find_any(text, at, _NEWLINES)
 
 
 @inlined
@@ -55,23 +54,22 @@ def tag_name(text: np.ndarray, bracket: int) -> tuple[int, int]:
 @inlined
 def _value_end(text: np.ndarray, start: int) -> tuple[int, int]:
     """Where a value and its tag end. Many tools leave quotes and brackets unescaped."""
-    at, first = start, (0, 0)
-    while at < len(text) and not IS_NEWLINE[text[at]]:
-        if text[at] == _QUOTE:
-            close = skip(text, at + 1, _IS_BLANK)
-            if close < len(text) and text[close] == _CLOSE:
-                following = skip(text, close + 1, _IS_BLANK)
-                if following == len(text) or IS_NEWLINE[text[following]]:
+    at, first = find_any(text, start, _VALUE_STOPS), (0, 0)
+    while at < len(text) and text[at] == _QUOTE:
+        close = skip(text, at + 1, _IS_BLANK)
+        if close < len(text) and text[close] == _CLOSE:
+            following = skip(text, close + 1, _IS_BLANK)
+            if following == len(text) or IS_NEWLINE[text[following]]:
+                return at, close + 1
+            if text[at - 1] != _BACKSLASH:
+                if _FOLLOWS_TAG[text[following]]:
                     return at, close + 1
-                if text[at - 1] != _BACKSLASH:
-                    if _FOLLOWS_TAG[text[following]]:
-                        return at, close + 1
-                    first = first if first[0] else (at, close + 1)
-        at += 1
+                first = first if first[0] else (at, close + 1)
+        at = find_any(text, at + 1, _VALUE_STOPS)
     return first
 
 
-@inlined
+@called
 def _number(text: np.ndarray, at: int) -> tuple[int, int]:
     end, value = skip(text, at, IS_DIGIT), 0
     for digit in range(at, min(end, at + 9)):
@@ -120,7 +118,7 @@ def _is_initial(text: np.ndarray, start: int, end: int) -> bool:
     return same == len(_INITIAL)
 
 
-@inlined
+@called
 def read_tag(text: np.ndarray, name: int, start: int, record: np.ndarray) -> tuple[int, int]:
     """Note the value at `start` in `record`. Returns the tag's end, and what it says."""
     end, after = _value_end(text, start)

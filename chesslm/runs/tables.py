@@ -20,6 +20,7 @@ MAX_LINE_CHARACTERS = 1 << 24
 _SEPARATORS = ",\t;|"
 _LINES_ABOVE_HEADER = 50
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,.' \xa0\u202f])\d{3}(\1\d{3})*")
+_GROUPED_WITH_FRACTION = re.compile(_GROUPED.pattern + r"(?!\1)[.,]\d+")
 
 # Given a first row that is no header, names its columns; or returns None.
 Headerless = Callable[[list[str]], Sequence[str] | None]
@@ -46,6 +47,8 @@ class Row:
                     f"{self.where}: {column} {text} could be read in two ways. "
                     "Write it with a decimal point and no thousands separator."
                 )
+        elif mixed := _GROUPED_WITH_FRACTION.fullmatch(digits):
+            digits = digits.replace(mixed[1], "")
         try:
             value = float(digits.replace(",", ".")) / (100 if text.endswith("%") else 1)
         except ValueError:
@@ -175,14 +178,16 @@ def _json_rows(name: str, lines: Iterator[str], columns: _Columns) -> Iterator[R
 
 def _find_header(head: list[str], columns: _Columns) -> tuple[int, str, Sequence[str]]:
     """The line where the table starts, its separator and its columns; else the nearest miss."""
-    tried = []
+    tried, headerless = [], columns.headerless
     for start, line in enumerate(head):
         for separator in _SEPARATORS:
             cells = [cell.strip() for cell in next(_reader([line], separator, strict=False), [])]
-            names = (columns.headerless and columns.headerless(cells)) or cells
+            names = (headerless and headerless(cells)) or cells
             if not columns.missing(names):
                 return start, separator, names
             tried.append((start, separator, names))
+            if len(cells) > 1 and len(columns.missing(cells)) < len(columns.required):
+                headerless = None  # this is a header, though a faulty one
     return min(tried, key=lambda found: len(columns.missing(found[2])), default=(0, ",", []))
 
 

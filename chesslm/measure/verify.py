@@ -1,0 +1,160 @@
+"""`chesslm verify`: rehash files, and replay every stored game against the held-out puzzles."""
+
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import yaml
+from tqdm import tqdm
+
+from chesslm.data.batches import Batch, stored_batches
+from chesslm.data.parallel import ordered_map
+from chesslm.data.puzzle_set import Puzzle, stream_puzzles
+from chesslm.measure.settings import VerifySettings
+from chesslm.rules.keys import KeySet, final_key, joined
+from chesslm.runs import files
+from chesslm.runs.errors import UserError
+from chesslm.runs.folder import CONFIG, GRAPH, is_done, kind_of, read_manifest, read_result
+
+_BATCH_PUZZLES = 8192
+
+Finding = tuple[bool, str]  # whether a check passed, and what it saw
+
+
+def verify(settings: VerifySettings) -> None:
+    failures = 0
+    for passed, text in _findings(settings):
+        print(f"{'ok' if passed else 'FAILED':7}{text}", flush=True)
+        failures += not passed
+    if failures:
+        raise UserError(f"{failures} of the checks of {settings.input} failed.")
+
+
+def _findings(settings: VerifySettings) -> Iterator[Finding]:
+    is_study = read_manifest(settings.input)["kind"] == "study"
+    folders = _finished_nodes(settings.input) if is_study else [settings.input]
+    for path in folders:
+        read_result(path)
+    for path in settings.puzzles:
+        read_result(path, "puzzles")
+    lineage = _Lineage([*folders, *settings.puzzles])
+    # A study's first games folder is not yet decontaminated, and nothing trains on it.
+    games = [
+        path
+        for path in folders
+        if kind_of(path) == "games" and (not is_study or read_result(path)["excluded"])
+    ]
+    games = _distinct([*games, *lineage.used_as("games")])
+    puzzles = [path for path in folders if kind_of(path) == "puzzles"]
+    puzzles = _distinct([*puzzles, *settings.puzzles, *lineage.used_as("puzzles", "exclude")])
+
+    hashed = {path: _check_files(path) for path in _distinct([*folders, *games, *puzzles])}
+    yield from hashed.values()
+    for text in lineage.missing:
+        if is_study:  # a lone folder may well have been moved away from its inputs
+            yield False, text
+        else:
+            print(f"{'note':7}{text}")
+    if games and not puzzles:
+        print(f"{'note':7}Contamination was not checked: give puzzles=.")
+    games, puzzles = ([path for path in paths if hashed[path][0]] for paths in (games, puzzles))
+    for path in puzzles:
+        val, test = _positions(path, "val"), _positions(path, "test")
+        yield _check_puzzles(path, "val", KeySet(test), f"{len(test):,} test positions")
+        held_out = KeySet(np.concatenate([val, test]))
+        what = f"{len(held_out):,} val and test positions of {path}"
+        yield from (_check_puzzles(other, "train", held_out, what) for other in puzzles)
+        yield from (_check_games(corpus, held_out, what) for corpus in games)
+
+
+def _finished_nodes(study: Path) -> list[Path]:
+    nodes = [study / node["name"] for node in files.read_json(study / GRAPH)["nodes"]]
+    finished = [node for node in nodes if is_done(node)]
+    if not finished:
+        raise UserError(f"{study} has no finished node.")
+    if len(finished) < len(nodes):
+        print(f"{'note':7}{len(nodes) - len(finished)} unfinished nodes were not checked.")
+    return finished
+
+
+def _distinct(paths: list[Path]) -> list[Path]:
+    first: dict[Path, Path] = {}
+    return list(dict.fromkeys(first.setdefault(path.resolve(), path) for path in paths))
+
+
+class _Lineage:
+    """The folders that some folders were made from, found by digest or by their recorded path."""
+
+    _FOLLOWED = ("init", "traces", "games", "puzzles", "exclude")
+
+    def __init__(self, folders: list[Path]) -> None:
+        self.missing: list[str] = []
+        self._known = {read_manifest(path)["digest"]: path for path in folders}
+        self._uses: list[tuple[str, Path]] = []
+        queue = list(folders)
+        for folder in queue:
+            for key, digest, path in self._inputs(folder):
+                if digest not in self._known and _digest_at(path) == digest:
+                    self._known[digest] = path
+                    queue.append(path)
+                if digest in self._known:
+                    self._uses.append((key, self._known[digest]))
+                else:
+                    self.missing.append(f"{folder}: its {key}={path} is gone or has changed.")
+
+    def used_as(self, *keys: str) -> list[Path]:
+        return [path for key, path in self._uses if key in keys]
+
+    def _inputs(self, folder: Path) -> Iterator[tuple[str, str, Path]]:
+        config = yaml.safe_load((folder / CONFIG).read_bytes())
+        for key, digests in read_manifest(folder)["inputs"].items():
+            if key in self._FOLLOWED and digests:
+                lists = (digests, config[key]) if isinstance(digests, list) else None
+                for digest, path in zip(*lists, strict=True) if lists else [(digests, config[key])]:
+                    yield key, digest, Path(path)
+
+
+def _digest_at(path: Path) -> str | None:
+    return read_manifest(path).get("digest") if kind_of(path) and is_done(path) else None
+
+
+def _check_files(path: Path) -> Finding:
+    manifest = read_manifest(path)
+    hashes = manifest["files"]
+    bad = [
+        name
+        for name, expected in tqdm(hashes.items(), "Hashing", leave=False, disable=None)
+        if not (path / name).is_file() or files.sha256_of_file(path / name) != expected
+    ]
+    if files.sha256_of_json([manifest["kind"], hashes]) != manifest["digest"]:
+        bad.append("manifest.json")
+    if bad:
+        return False, f"{path}: missing or changed: {', '.join(bad)}"
+    return True, f"{path}: {len(hashes)} files match their hashes"
+
+
+def _positions(path: Path, split: str) -> np.ndarray:
+    """Replayed from the histories, not taken from the keys that `exclude=` relied on."""
+    return np.fromiter((final_key(p.history) for p in stream_puzzles(path, split)), np.int64)
+
+
+def _check_puzzles(path: Path, split: str, positions: KeySet, what: str) -> Finding:
+    puzzles, total = stream_puzzles(path, split), 0
+    leaks: list[Puzzle] = []
+    while batch := list(itertools.islice(puzzles, _BATCH_PUZZLES)):
+        reached = positions.reached_by(*joined([p.history + b"".join(p.solution) for p in batch]))
+        leaks += itertools.compress(batch, reached)
+        total += len(batch)
+    text = f"{path}: {len(leaks):,} of {total:,} {split} puzzles reach the {what}"
+    return not leaks, text + (f", such as {leaks[0].id}" if leaks else "")
+
+
+def _check_games(path: Path, positions: KeySet, what: str) -> Finding:
+    def count(batch: Batch) -> tuple[int, int]:
+        return int(positions.reached_by(batch.tokens, batch.ends).sum()), len(batch.info)
+
+    batches = tqdm(stored_batches(path, ["train", "val"]), "Replaying", leave=False, disable=None)
+    leaks, total = np.sum([(0, 0), *ordered_map(count, batches, None)], axis=0)
+    text = f"{path}: {leaks:,} of {total:,} train and val games reach the {what}"
+    return not leaks, text + (". It is contaminated: run `games` with exclude=." if leaks else "")
