@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize, special
 
-# Most e-foldings of a curve's gradient across the data. The study's law has about 5.
-_MAX_BEND = 16
+# A curve's bend is the e-foldings of its gradient across the data. The study's law has about 5.
+_TYPICAL_BEND, _MAX_BEND = 5, 16
 _EXPONENTS = np.geomspace(0.02, 2, 24)
 _HUBER_DELTA = 1e-2  # in log loss
 _MIN_CEILING_POINTS = 6
@@ -35,22 +35,27 @@ class Curve:
 def fit_curve(
     x: np.ndarray, y: np.ndarray, may_bend: bool, beside: np.ndarray | None = None
 ) -> Curve:
-    """Least squares. `beside` is a second variable, whose effect is linear."""
+    """Least squares, with a weak pull towards a straight line that fades as the noise does.
+
+    Without it, one stray run at the edge bends the curve into a spike. `beside` is a second
+    variable, whose effect is linear.
+    """
     centre, span = float(x.mean()), float(np.ptp(x))
     if span < 1e-12:
         return Curve(centre, float(y.mean()), 0.0, 0.0)
-    others = np.column_stack([np.ones_like(x), np.zeros_like(x) if beside is None else beside])
-    others[:, 1] -= others[:, 1].mean()
-    solve = np.linalg.pinv(others, rcond=1e-10)
-    rate = 0.0
+    others = np.column_stack([np.ones_like(x), 0 * x if beside is None else beside - beside.mean()])
+    bend = 0.0
     if may_bend and len(np.unique(x)) >= 3:
-        for reach in (_MAX_BEND, _MAX_BEND / 16, _MAX_BEND / 256):  # each grid refines the last
-            rates = (rate + np.linspace(-reach, reach, 33) / span).clip(
-                -_MAX_BEND / span, _MAX_BEND / span
-            )
-            shapes = _bent((x - centre)[:, None], rates)
+        solve = np.linalg.pinv(others, rcond=1e-10)
+        rest = y - others @ (solve @ y)
+        for reach in _MAX_BEND / 16 ** np.arange(3):  # each grid refines the last
+            bends = (bend + np.linspace(-reach, reach, 33)).clip(-_MAX_BEND, _MAX_BEND)
+            shapes = _bent((x - centre)[:, None], bends / span)
             shapes -= others @ (solve @ shapes)
-            rate = float(rates[np.argmax((y @ shapes) ** 2 / ((shapes**2).sum(axis=0) + 1e-30))])
+            misfits = rest @ rest - (rest @ shapes) ** 2 / ((shapes**2).sum(axis=0) + 1e-30)
+            surprise = max(1, len(x) - 3) * np.log(misfits.clip(min=1e-15))
+            bend = float(bends[np.argmin(surprise + (bends / _TYPICAL_BEND) ** 2)])
+    rate = bend / span
     design = np.column_stack([others, _bent(x - centre, rate)])
     value, weight, gradient = np.linalg.lstsq(design, y, rcond=1e-10)[0]
     return Curve(centre, float(value), float(gradient), rate, float(weight))

@@ -10,8 +10,8 @@ import numpy as np
 from chesslm.laws import held_out, trunks, verdict
 from chesslm.laws.arms import paired_difference
 from chesslm.laws.curves import fit_ceiling, fit_curve
-from chesslm.laws.inputs import MAIN_ARM, Run, read_runs, trunks_of, write_rows
-from chesslm.laws.law import Sample, fit_lines, rms
+from chesslm.laws.inputs import MAIN_ARM, Run, read_runs, write_rows
+from chesslm.laws.law import Lines, Sample, rms
 from chesslm.laws.settings import FitSettings
 from chesslm.laws.verdict import count
 from chesslm.runs.errors import UserError
@@ -31,6 +31,9 @@ def present(result: Result, out: Path) -> None:
     if result["next_step"]:
         print(f"Next: {result['next_step']}")
     print()
+    for key in ("equal_flops", "equal_rollouts"):
+        if result.get(key):
+            print(f"{key}: {result[key]['verdict']}")
     for key in ("spearman", "held_out_rmse"):
         print(f"{key}: {'undefined' if result[key] is None else format(result[key], '.4f')}")
     for note in result["notes"]:
@@ -106,14 +109,15 @@ def _choose_arm(runs: Sequence[Run], arm: str | None, may_be_empty: bool) -> str
 
 
 def _findings(sample: Sample) -> Result:
-    level = held_out.relation(sample, sample.lines.level)
+    answers = {x.unit: _at_equal(sample, x) for x in (sample.lines, sample.by_rollouts) if x}
     final = held_out.relation(sample, sample.final)
     has_sft = not np.isnan(sample.sft).any()
     law_errors, rivals = held_out.law_errors(sample), held_out.rivals(sample)
     size_effect = held_out.size_at_equal_loss(sample)
     rows = _run_rows(sample)
     return {
-        **verdict.decide(sample, level)._asdict(),
+        **{key: answers[sample.judged.unit][key] for key in verdict.Verdict._fields},
+        "judged_at_equal": sample.judged.unit,
         "rivals_sentence": verdict.about_rivals(rivals),
         "size_sentence": verdict.about_size(size_effect),
         "spearman": final["spearman"],
@@ -128,8 +132,8 @@ def _findings(sample: Sample) -> Result:
         "runs": rows,
         "final": final,
         "gain": held_out.relation(sample, sample.final - sample.sft) if has_sft else None,
-        "equal_flops": level,
-        "equal_rollouts": _at_equal_rollouts(sample),
+        "equal_flops": answers["FLOPs"],
+        "equal_rollouts": answers.get("rollouts"),
         "test_sets": {
             name: held_out.relation(sample, np.array([run.last.sets[name] for run in sample.runs]))
             for name in sample.runs[0].last.sets
@@ -144,23 +148,22 @@ def _summary(sample: Sample | None) -> Result:
         return {"runs": 0, "verdict": "inconclusive", "spearman": None}
     return {
         "runs": len(sample.runs),
-        "verdict": verdict.decide(sample, held_out.relation(sample, sample.lines.level)).verdict,
+        "verdict": _at_equal(sample, sample.judged)["verdict"],
         "spearman": trunks.spearman(sample.loss, sample.final),
     }
 
 
 def _run_rows(sample: Sample) -> list[Result]:
-    lines, folds = sample.lines, sample.holdouts().get("run", [])
-    predicted = held_out.predictions(sample, [sample.loss], lines.level, folds)
+    lines, predicted = sample.lines, held_out.final_predictions(sample)
     return [
         {
             "run": run.name,
             **run.last.model_dump(include={"params", "tokens", "val_loss", "trunk", "seed"}),
             "sft_accuracy": sample.sft[i],
             "accuracy": run.last.accuracy,
+            "held_out_accuracy": predicted[i],
             "level": lines.level[i],
             "level_is_extrapolated": lines.is_extrapolated[i],
-            "held_out_level": predicted[i],
             "slope": lines.slope[i],
             "ceiling": _ceiling(run),
         }
@@ -187,34 +190,36 @@ def _ceiling_gradient(sample: Sample, rows: list[Result]) -> trunks.Estimate | N
     )
 
 
-def _at_equal_rollouts(sample: Sample) -> Result | None:
-    if not all(row.rollouts for run in sample.runs for row in run.curve):
-        return None
-    lines = fit_lines(sample.runs, "rollouts")
+def _at_equal(sample: Sample, lines: Lines) -> Result:
     relation = held_out.relation(sample, lines.level)
     return relation | {
-        **verdict.decide(sample, relation)._asdict(),
+        **verdict.decide(sample, relation, lines.unit)._asdict(),
         "reference": lines.reference,
         "is_extrapolated": lines.is_extrapolated,
     }
 
 
 def _seed_spread(sample: Sample) -> Result | None:
-    """The pooled standard deviation between seeds, beside the effect that it must be set against."""
+    """The pooled standard deviation between seeds, beside the effect of loss."""
     seeds = np.array([run.last.seed for run in sample.runs])
     repeats = [
-        sample.lines.level[same]
+        sample.judged.level[same]
         for same in (sample.recipes == recipe for recipe in np.unique(sample.recipes))
         if len(set(seeds[same])) > 1
     ]
     if not repeats:
         return None
     deviations = np.concatenate([levels - levels.mean() for levels in repeats])
-    best, worst = sample.loss.min(), sample.loss.max()
+    loss, level = sample.loss, sample.judged.level
+
+    def effect(kept: trunks.Mask) -> np.ndarray:
+        curve = fit_curve(loss[kept], level[kept], sample.may_bend)
+        return curve(loss.min()) - curve(loss.max())
+
     return {
         "spread": rms(deviations) * np.sqrt(len(deviations) / (len(deviations) - len(repeats))),
         "repeated_runs": len(repeats),
-        "effect": sample.estimate(lambda law: law.level(best) - law.level(worst)),
+        "effect": trunks.jackknife(effect, sample.trunks),
     }
 
 
@@ -237,7 +242,7 @@ def _notes(sample: Sample) -> list[str]:
     lines, runs, loss_law = sample.lines, sample.runs, sample.law.loss
     notes = []
     if not sample.refits:
-        have = count(len(set(trunks_of(runs))), "trunk")
+        have = count(len(set(sample.trunks)), "trunk")
         notes.append(f"Too few trunks for intervals: {have}, where {trunks.MIN_TRUNKS} are needed.")
     if not all(run.last.trunk for run in runs):
         notes.append(
@@ -248,6 +253,7 @@ def _notes(sample: Sample) -> list[str]:
         notes.append(
             f"The level at {lines.reference:.2g} RL FLOPs lies outside the measured range of "
             f"{lines.is_extrapolated.sum()} of {count(len(runs), 'run')}, and is extrapolated."
+            + (" So the verdict is taken at equal rollouts." if sample.judged is not lines else "")
         )
     if flat := int(np.isnan(lines.slope).sum()):
         notes.append(
@@ -260,4 +266,9 @@ def _notes(sample: Sample) -> list[str]:
         )
     elif loss_law.is_tied:
         notes.append("The loss law has one exponent for both terms: two need 3 sizes × 3 budgets.")
+    elif any(law.loss is None or law.loss.is_tied for law in sample.refits):
+        notes.append(
+            "The loss law's coefficients rest on single trunks, so they have no intervals and may "
+            "be far off. Add a size, or a seed of each size."
+        )
     return notes

@@ -6,9 +6,11 @@ import numpy as np
 
 from chesslm.laws import trunks
 from chesslm.laws.curves import fit_curve, fit_plane
+from chesslm.laws.inputs import column
 from chesslm.laws.law import Sample, rms
 
-SIGNIFICANCE = 0.05
+# With few trunks the test is liberal: at 0.05, up to 10% of simulated null studies pass it.
+SIGNIFICANCE = 0.02
 NAMES = {
     "mean": "the mean",
     "loss": "pretraining loss",
@@ -23,18 +25,27 @@ _BAND_POINTS = 41
 
 
 def predictions(
-    sample: Sample, variables: list[np.ndarray], y: np.ndarray, folds: list[trunks.Mask]
+    sample: Sample,
+    variables: list[np.ndarray],
+    y: np.ndarray,
+    folds: list[trunks.Mask],
+    with_loss: bool = False,
 ) -> np.ndarray:
     """Each held-out run's y, from a fit to the rest; NaN for a run that no fold holds out.
 
     Every predictor gets the same kind of curve. Several variables first merge into one index.
+    `with_loss` fits a curve of loss beside their prediction, and lets the data weigh the two.
     """
     predicted = np.full(len(y), np.nan)
     for kept in folds:
         index = variables[0] if variables else np.zeros(len(y))
         if len(variables) > 1:
             index = fit_plane([each[kept] for each in variables], y[kept])(*variables)
-        predicted[~kept] = fit_curve(index[kept], y[kept], sample.may_bend)(index[~kept])
+        guess = fit_curve(index[kept], y[kept], sample.may_bend)(index)
+        if with_loss:
+            both = fit_curve(sample.loss[kept], y[kept], sample.may_bend, beside=guess[kept])
+            guess = both(sample.loss) + both.weight * (guess - guess[kept].mean())
+        predicted[~kept] = guess[~kept]
     return predicted.clip(min(0, y.min()), max(1, y.max()))
 
 
@@ -75,15 +86,24 @@ def law_errors(sample: Sample) -> dict[str, dict[str, float]]:
     return table
 
 
+def final_predictions(sample: Sample) -> np.ndarray:
+    """Each run's last checkpoint, by a law that saw neither it nor its other seeds."""
+    predicted, flops = np.full(len(sample.runs), np.nan), column(sample.runs, "rl_flops")
+    for kept in sample.holdouts().get("run", []):
+        accuracy = sample.fit(kept).accuracy(sample.params, sample.tokens, flops, sample.loss)
+        predicted[~kept] = accuracy[~kept]
+    return predicted
+
+
 def rivals(sample: Sample) -> dict[str, dict[str, Any]]:
     """Each predictor's held-out error on the level, alone and with loss beside it."""
-    level, table = sample.lines.level, {}
+    level, table = sample.judged.level, {}
     for name, variables in _predictors(sample).items():
         alone = errors(sample, variables, level)
         table[name] = {"rmse": alone}
         if name not in ("mean", "loss") and "run" in alone:
             folds = sample.holdouts()["run"]
-            together = rms(predictions(sample, [*variables, sample.loss], level, folds) - level)
+            together = rms(predictions(sample, variables, level, folds, with_loss=True) - level)
             p = trunks.trend_p(sample.loss, level, sample.trunks, known=variables)
             adds = None if p is None else bool(p < SIGNIFICANCE and together < alone["run"])
             table[name] |= {"rmse_with_loss": together, "loss_p": p, "loss_adds": adds}
@@ -98,7 +118,7 @@ def size_at_equal_loss(sample: Sample) -> trunks.Estimate | None:
     has_overlap = any(low <= top for (low, _), top in zip(ranges[1:], tops, strict=False))
     if not has_overlap or len(set(sample.recipes)) < 4:
         return None
-    loss, level, size = sample.loss, sample.lines.level, np.log10(sample.params)
+    loss, level, size = sample.loss, sample.judged.level, np.log10(sample.params)
     effect = trunks.jackknife(
         lambda k: fit_curve(loss[k], level[k], sample.may_bend, beside=size[k]).weight,
         sample.trunks,

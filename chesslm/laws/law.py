@@ -22,6 +22,7 @@ Numbers = np.ndarray | float
 class Lines:
     """Each run's straight line of accuracy against log10 of its RL FLOPs, or of its rollouts."""
 
+    unit: str  # FLOPs or rollouts
     reference: float
     level: np.ndarray  # accuracy at the reference
     slope: np.ndarray  # for each tenfold; NaN for a run with one checkpoint
@@ -37,6 +38,7 @@ def fit_lines(runs: Sequence[Run], axis: str, reference: float | None = None) ->
         for run, x in zip(runs, spent, strict=True)
     ]
     return Lines(
+        "FLOPs" if axis == "rl_flops" else axis,
         reference or float(10**at),
         np.array([line(at) for line in lines]),
         np.where(last > first, [line.gradient for line in lines], np.nan),
@@ -87,6 +89,13 @@ class Sample:
         self.trunks, self.recipes = trunks_of(runs), np.array([run.recipe for run in runs])
         self.sft = np.array([run.sft.accuracy if run.sft else np.nan for run in runs])
         self.lines = fit_lines(runs, "rl_flops", reference_flops)
+        has_rollouts = all(row.rollouts for run in runs for row in run.curve)
+        self.by_rollouts = fit_lines(runs, "rollouts") if has_rollouts else None
+        # The verdict should rest on what was measured, and sizes may share no amount of FLOPs.
+        self.judged = self.lines
+        is_extrapolated = self.lines.is_extrapolated.any() and reference_flops is None
+        if is_extrapolated and self.by_rollouts and not self.by_rollouts.is_extrapolated.any():
+            self.judged = self.by_rollouts
         self.may_bend = len(set(self.recipes)) >= _RECIPES_TO_BEND
         self.law = self.fit(np.ones(len(runs), bool))
         self.refits = [self.fit(kept) for kept in trunks.trunk_folds(self.trunks)]

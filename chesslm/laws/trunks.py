@@ -68,7 +68,7 @@ def spearman(x: np.ndarray, y: np.ndarray) -> float | None:
 def trend_p(
     x: np.ndarray, y: np.ndarray, trunks: np.ndarray, known: Sequence[np.ndarray] = ()
 ) -> float | None:
-    """Two-sided p for "y's rank does not move with x's", once the `known` variables are allowed for.
+    """Two-sided p for "y's rank does not move with x's", given the `known` variables.
 
     Ranks make it indifferent to the trend's shape, and to one wild run.
     """

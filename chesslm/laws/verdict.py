@@ -22,7 +22,7 @@ class Verdict(NamedTuple):
 NO_RUNS = Verdict("inconclusive", "No run has finished yet.", "Let the study finish.")
 
 
-def decide(sample: Sample, relation: dict[str, Any]) -> Verdict:
+def decide(sample: Sample, relation: dict[str, Any], unit: str) -> Verdict:
     if obstacle := _obstacle(sample):
         return Verdict("inconclusive", *obstacle)
     loss, mean, p = relation["rmse"], relation["rmse_of_mean"], relation["trend_p"]
@@ -41,16 +41,17 @@ def decide(sample: Sample, relation: dict[str, Any]) -> Verdict:
     if all(wins) and p < SIGNIFICANCE:
         twist = ", though here higher loss ends better" if relation["spearman"] > 0 else ""
         return Verdict(
-            "predicts", f"Pretraining loss predicts post-RL accuracy{twist}: {evidence}."
+            "predicts",
+            f"Pretraining loss predicts post-RL accuracy at equal RL {unit}{twist}: {evidence}.",
         )
     if not all(wins) and p >= SIGNIFICANCE:
         return Verdict(
             "does_not_predict",
-            f"Pretraining loss does not predict post-RL accuracy in these runs: {evidence}.",
+            f"Pretraining loss does not predict post-RL accuracy at equal RL {unit}: {evidence}.",
         )
     return Verdict(
         "inconclusive",
-        f"The evidence on pretraining loss is mixed: {evidence}.",
+        f"At equal RL {unit}, the evidence on pretraining loss is mixed: {evidence}.",
         "Add trunks (seeds or sizes), and widen the range of token budgets.",
     )
 

@@ -28,11 +28,11 @@ _SQUARES = {
 
 
 def sample_puzzles(run: RunFolders) -> list[dict[str, Any]]:
-    """The first puzzle by id of each outcome, with how common that outcome is: no cherry-picking."""
+    """For each outcome, how common it is and its first puzzle by id: none is hand-picked."""
     if not is_done(run.puzzles):
         return []
     result = read_result(run.scores)
-    steps = {result["curve"][end]["step"]: {} for end in (0, -1)}  # type: dict[int, dict[str, Any]]
+    steps: dict[int, dict[str, Any]] = {result["curve"][end]["step"]: {} for end in (0, -1)}
     with (run.scores / "scores.jsonl").open(encoding="utf-8") as file:
         for line in map(json.loads, file):
             if line["step"] in steps and run.primary in line["labels"]["source"]:
@@ -56,7 +56,7 @@ def _card(puzzle: Puzzle, before: dict[str, Any], after: dict[str, Any]) -> dict
     board = chess.Board()
     _play(board, puzzle.history)
     solution = _play(board.copy(), b"".join(puzzle.solution))
-    arrow = chess.svg.Arrow(solution[0].from_square, solution[0].to_square, color="#009e73b0")
+    arrow = solution[0].from_square, solution[0].to_square
     drawing = chess.svg.board(
         board, orientation=board.turn, lastmove=board.peek(), arrows=[arrow], colors=_SQUARES
     )

@@ -15,7 +15,8 @@ Values = Sequence[float] | np.ndarray
 INK, MUTED, GRID = "#1f2933", "#6b7580", "#e8ebee"
 _MARKERS = {"circle": "o", "diamond": "D", "square": "s"}
 _PRINT_STYLE: Any = {
-    "font.size": 9,
+    "font.family": ["STIXGeneral", "serif"],  # ships with matplotlib, and embeds quickly
+    "font.size": 11,
     "text.parse_math": False,  # a $ in a run's name is only a $
     "pdf.fonttype": 42,  # journals refuse Type 3 fonts
     "svg.fonttype": "none",
@@ -91,9 +92,9 @@ def export(figure: Figure, folder: Path, stamp: str) -> None:
     """Write PDF and SVG. `stamp` says what the data are, so that it travels with the file."""
     with rc_context(_PRINT_STYLE):
         canvas = mpl_figure.Figure(figsize=(6.4, 4.2))
-        axes = canvas.add_axes((0.11, 0.12, 0.86, 0.76))
-        canvas.text(0.11, 0.95, figure.title, size=11, weight="bold", color=INK)
-        canvas.text(0.11, 0.905, stamp, size=8, color=MUTED)
+        axes = canvas.add_axes((0.11, 0.16, 0.86, 0.72))
+        canvas.text(0.11, 0.95, figure.title, size=13, color=INK)
+        canvas.text(0.11, 0.905, stamp, size=10, color=MUTED)
         handles: dict[str | None, Any] = {}
         for series in figure.series:
             handles.setdefault(series.legend, _draw(axes, figure, series))
@@ -103,7 +104,7 @@ def export(figure: Figure, folder: Path, stamp: str) -> None:
         axes.grid(color=GRID)
         axes.set_axisbelow(True)
         if handles:
-            axes.legend(handles.values(), handles, fontsize=8, framealpha=0.8, edgecolor="none")
+            axes.legend(handles.values(), handles, fontsize=10, framealpha=0.8, edgecolor="none")
         canvas.savefig(folder / f"{figure.name}.pdf", metadata={"CreationDate": None})
         canvas.savefig(folder / f"{figure.name}.svg", metadata={"Date": None})
 
@@ -197,7 +198,7 @@ def _plotly_band(figure: Figure, series: Series) -> dict[str, Any]:
 
 def _as_text(names: Sequence[str]) -> list[str]:
     """Plotly reads tags in any label."""
-    return [html.escape(name, quote=False) for name in names]
+    return [html.escape(name, quote=False).replace("\n", "<br>") for name in names]
 
 
 def _faded(colour: str, opacity: float) -> str:

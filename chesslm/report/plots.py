@@ -54,16 +54,14 @@ class Plots:
             yield Figure("gain", "Loss against RL gain", caption, LOSS, axis, self._fitted(gain))
 
     def levels(self) -> Iterator[Figure]:
-        fit, flops, rollouts = self.fit, self.fit["equal_flops"], self.fit["equal_rollouts"]
-        cases = [("FLOPs", flops, fit["reference_flops"], self.sample.lines.is_extrapolated, fit)]
-        if rollouts:
-            hollow = np.array(rollouts["is_extrapolated"])
-            cases.append(("rollouts", rollouts, rollouts["reference"], hollow, rollouts))
-        for unit, relation, reference, hollow, decided in cases:
+        for unit in ("FLOPs", "rollouts"):
+            if not (relation := self.fit[f"equal_{unit.lower()}"]):
+                continue
+            hollow, reference = np.array(relation["is_extrapolated"]), relation["reference"]
             yield Figure(
                 f"equal-{unit.lower()}",
                 f"At equal RL {unit}",
-                f"Verdict: {decided['verdict'].replace('_', ' ')}. {_describe(relation)}"
+                f"Verdict: {relation['verdict'].replace('_', ' ')}. {_describe(relation)}"
                 + (" Hollow points are extrapolated." if hollow.any() else ""),
                 LOSS,
                 Axis(f"Accuracy at {short(reference)} RL {unit}", "percent"),
@@ -72,16 +70,16 @@ class Plots:
 
     def law(self) -> Iterator[Figure]:
         sample, lines = self.sample, self.sample.lines
-        predicted = np.array([row["held_out_level"] for row in self.fit["runs"]], dtype=float)
+        predicted = np.array([row["held_out_accuracy"] for row in self.fit["runs"]], dtype=float)
         if not np.isnan(predicted).any():
-            ends = [min(*predicted, *lines.level), max(*predicted, *lines.level)]
+            ends = [min(*predicted, *sample.final), max(*predicted, *sample.final)]
             yield Figure(
                 "held-out",
                 "Predicted against observed",
-                "Each run's level, from its loss and a fit that saw neither it nor its other seeds.",
-                Axis("Predicted level", "percent"),
-                Axis("Observed level", "percent"),
-                [Series(ends, ends, "dashed", MUTED), *self._points(predicted, lines.level)],
+                "From each run's loss, by a law fitted without it or its other seeds.",
+                Axis("Predicted accuracy after RL", "percent"),
+                Axis("Observed accuracy after RL", "percent"),
+                [Series(ends, ends, "dashed", MUTED), *self._points(predicted, sample.final)],
             )
         if not np.isnan(lines.slope).all():
             yield Figure(
@@ -145,7 +143,7 @@ class Plots:
         budgets = np.geomspace(spent.min(), 3 * spent.max(), _BUDGETS)
         best = sample.estimate(lambda law: plan.frontier(sample, law, budgets))
         x = Axis("Total FLOPs: pretraining, SFT and RL", "log")
-        caption = "Points are the runs as made. Beyond the last, the line is extrapolated."
+        caption = "Points are the runs as made. Away from them, the line is extrapolated."
         if self.fit["verdict"] != "predicts":
             caption += " The law behind it has not passed its test: take it as a sketch."
         panels = (

@@ -17,11 +17,11 @@ from chesslm.runs.folder import Result, read_result
 _STYLES: dict[str, Any] = {
     "text": str,
     "count": short,
-    "number": "{:.4g}".format,
-    "loss": "{:.4f}".format,
+    "number": "{:.4f}".format,
     "percent": "{:.1%}".format,
     "points": lambda share: f"{100 * share:.2f}",
     "signed": lambda share: f"{100 * share:+.2f}",
+    "finding": lambda is_shown: "yes" if is_shown else "not shown",
     "flag": lambda flag: "yes" if flag else "no",
 }
 _SCHEMES = {"run": "Run", "trunk": "Trunk", "size": "Size", "largest_size": "Largest size"}
@@ -83,10 +83,11 @@ def held_out(fit: Result) -> Iterator[Table]:
     yield Table(
         "rivals",
         "Loss and its rivals",
-        "Root mean square error on the level, in points, with a run (and its other seeds), a trunk, "
-        "a size or the largest size held out. The last columns put loss beside each rival.",
+        f"Root mean square error on the level at equal {fit['judged_at_equal']}, in points, with a "
+        "run (and its other seeds), a trunk, a size or the largest size held out. The last columns "
+        "put loss beside each rival.",
         {"Predictor": "text", **dict.fromkeys(schemes.values(), "points")}
-        | {"Run, with loss": "points", "Loss adds": "flag"},
+        | {"Run, with loss": "points", "Loss adds": "finding"},
         [
             [NAMES[name], *map(r["rmse"].get, schemes), r.get("rmse_with_loss"), r.get("loss_adds")]
             for name, r in fit["rivals"].items()
@@ -122,18 +123,18 @@ def runs(fit: Result) -> Iterator[Table]:
         "run": ("Run", "text"),
         "params": ("Params", "count"),
         "tokens": ("Tokens", "count"),
-        "val_loss": ("Loss", "loss"),
+        "val_loss": ("Loss", "number"),
         "sft_accuracy": ("After SFT", "percent"),
         "accuracy": ("After RL", "percent"),
+        "held_out_accuracy": ("Predicted, held out", "percent"),
         "level": ("Level", "percent"),
         "level_is_extrapolated": ("Extrapolated", "flag"),
-        "held_out_level": ("Level, held out", "percent"),
         "slope": ("Slope", "signed"),
         "ceiling": ("Ceiling", "percent"),
     }
     caption = (
-        f"The level is accuracy at {short(fit['reference_flops'])} RL FLOPs, and the slope is points "
-        "for ten times as many. A ceiling is given only for a run that has levelled off."
+        f"The level is accuracy at {short(fit['reference_flops'])} RL FLOPs, and the slope is "
+        "points for ten times as many. Only a run that has levelled off is given a ceiling."
     )
     rows = [[run[key] for key in columns] for run in fit["runs"]]
     yield Table("runs", "The fitted runs", caption, dict(columns.values()), rows)

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from chesslm.data.puzzle_set import RATING_EDGES
 from chesslm.laws.inputs import prefixes_of
 from chesslm.model.sizes import SIZES
 from chesslm.report.figure import Axis, Figure, Series
@@ -23,7 +25,8 @@ _HEALTH = {
     "illegal_rate": ("Illegal answers", "percent", "As a share of rollouts."),
     "truncated_rate": ("Truncated rollouts", "percent", "They ran into the token limit."),
 }
-_BINS = {"B0": "≤800", "B1": "≤1200", "B2": "≤1600", "B3": "≤2000", "B4": "≤2400", "B5": ">2400"}
+_INNER = {f"B{i + 1}": f"{low + 1}–{high}" for i, (low, high) in enumerate(pairwise(RATING_EDGES))}
+_BINS = {"B0": f"≤{RATING_EDGES[0]}", **_INNER, "B5": f">{RATING_EDGES[-1]}"}
 
 
 @dataclass(frozen=True)
@@ -64,13 +67,17 @@ def find_folders(inputs: Sequence[Path]) -> list[RunFolders]:
 
 
 def loss_curves(runs: Sequence[RunFolders], palette: Palette) -> Iterator[Figure]:
-    series, drawn = [], set()
+    series = []
+    ends: dict[Path, np.ndarray] = {}
     for run in runs:
+        start = np.empty((0, 2))
         for folder in run.pretraining:
-            name = run.name if folder == run.pretraining[-1] else f"trunk of {run.name}"
-            if folder not in drawn:
-                series += _logged(_metrics(folder), "tokens", "loss", name, palette(run.params))
-            drawn.add(folder)
+            if folder not in ends:  # runs share a trunk's stretches
+                line = np.vstack([start, _smoothed(_metrics(folder), "tokens", "loss")])
+                name = run.name if folder == run.pretraining[-1] else f"trunk of {run.name}"
+                series += _line(line, name, palette(run.params))
+                ends[folder] = line[-1:]
+            start = ends[folder]
     if series:
         caption = (
             "Training loss, averaged over stretches of steps. Cooldowns branch off each trunk."
@@ -85,7 +92,7 @@ def health(runs: Sequence[RunFolders], palette: Palette) -> Iterator[Figure]:
         series = [
             line
             for run, records in logs
-            for line in _logged(records, "step", key, run.name, palette(run.params))
+            for line in _line(_smoothed(records, "step", key), run.name, palette(run.params))
         ]
         if series:
             y = Axis(title, kind)  # type: ignore[arg-type]
@@ -119,9 +126,9 @@ def before_and_after(runs: Sequence[RunFolders], palette: Palette) -> Iterator[F
         label = "by_rating_bin" if part.get("by_rating_bin") else "by_theme"
         groups = part.get(label, {})
         chosen = sorted(sorted(groups, key=lambda g: -groups[g]["puzzles"])[:_MOST_THEMES])
-        if chosen:
+        if len(chosen) > 1:
             what = "Rating" if label == "by_rating_bin" else "Theme"
-            names = [f"{_BINS.get(name, name)} ({groups[name]['puzzles']})" for name in chosen]
+            names = [f"{_BINS.get(name, name)}\n({groups[name]['puzzles']})" for name in chosen]
             series = lines(
                 source,
                 lambda p, by=label, gs=chosen: (range(len(gs)), [p[by][g]["pass@1"] for g in gs]),
@@ -134,13 +141,14 @@ def _metrics(folder: Path) -> list[dict[str, Any]]:
     return files.read_jsonl(folder / METRICS) if (folder / METRICS).exists() else []
 
 
-def _logged(
-    records: list[dict[str, Any]], x: str, y: str, name: str, look: dict[str, Any]
-) -> list[Series]:
-    """A metric's line, if it was logged, as means over stretches of at least four steps."""
+def _smoothed(records: list[dict[str, Any]], x: str, y: str) -> np.ndarray:
+    """A metric's (x, y) points, as means over stretches of about four steps or more."""
     pairs = np.array([(r[x], r[y]) for r in records if r.get(y) is not None], dtype=float)
-    if not len(pairs):
-        return []
     count = min(_MOST_POINTS, len(pairs), max(2, len(records) // 4))
-    means = np.array([stretch.mean(axis=0) for stretch in np.array_split(pairs, count)])
-    return [Series(means[:, 0], means[:, 1], "line", runs=[name] * count, **look)]
+    stretches = np.array_split(pairs, count) if count else []
+    return np.array([stretch.mean(axis=0) for stretch in stretches]).reshape(-1, 2)
+
+
+def _line(points: np.ndarray, name: str, look: dict[str, Any]) -> list[Series]:
+    x, y = points.T
+    return [Series(x, y, "line", runs=[name] * len(x), **look)] if len(x) else []

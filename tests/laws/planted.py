@@ -5,6 +5,7 @@ import itertools
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import optimize
 
 from chesslm.laws.inputs import Row, Run
 
@@ -66,6 +67,18 @@ class World:
                 accuracy = float(np.clip(accuracy + rng.normal(0, self.checkpoint_noise), 0, 1))
                 rows.append(run | {"rl_flops": flops, "accuracy": accuracy})
         return rows
+
+    def best_split(self, flops):
+        """Parameters, tokens, RL FLOPs and accuracy at the true law's optimum."""
+
+        def split(point):
+            params, tokens = np.exp(point)
+            rl_flops = max(flops - 6 * params * tokens, 1)
+            rise = true_slope(params, tokens) * np.log10(rl_flops / REFERENCE)
+            return params, tokens, rl_flops, self.level(true_loss(params, tokens)) + rise
+
+        start = np.log([5e5, flops / 1e7])
+        return split(optimize.minimize(lambda p: -split(p)[3], start, method="Nelder-Mead").x)
 
     def runs(self, rng):
         groups = itertools.groupby((Row(**row) for row in self.rows(rng)), lambda row: row.run)

@@ -1,0 +1,127 @@
+"""The statistics on studies whose truth is known, with trunk effects in the noise.
+
+CHESSLM_TRIALS=500 pytest -s tests/laws/test_simulation.py prints the rates in docs/fit.md.
+"""
+
+import dataclasses
+import os
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from chesslm.laws import held_out, plan, verdict
+from chesslm.laws.arms import paired_difference
+from chesslm.laws.law import Sample
+from tests.laws.planted import REFERENCE, World, true_level
+
+TRIALS = int(os.environ.get("CHESSLM_TRIALS", 50))
+# How many trunks each size has; every trunk has four budgets.
+DESIGNS = pytest.mark.parametrize("seeds", [(1, 1, 1), (3, 1, 1), (2, 2, 2, 2)], ids=str)
+
+
+def samples(world, trials=TRIALS):
+    rng = np.random.default_rng(0)
+    return (Sample(world.runs(rng)) for _ in range(trials))
+
+
+def verdict_of(sample):
+    return verdict.decide(sample, held_out.relation(sample, sample.lines.level), "FLOPs").verdict
+
+
+def covers(interval, truth):
+    return np.mean((interval["low"] <= truth) & (truth <= interval["high"]))
+
+
+def could_be_at_least(rate, outcomes):
+    """False if these outcomes would be a 1 in 200 fluke at that rate."""
+    return stats.binom.cdf(round(sum(outcomes)), len(outcomes), rate) > 0.005
+
+
+NULLS = {
+    # Loss differs mostly between trunks, and so does luck.
+    "shifted": {"budgets": (3e6, 3.3e6, 3.6e6, 4e6), "trunk_noise": 0.03},
+    # Each trunk has a trend of its own, up or down.
+    "tilted": {"trunk_noise": 0, "tilt_noise": 0.02},
+}
+
+
+@DESIGNS
+@pytest.mark.parametrize("noise", NULLS)
+def test_null_data_is_seldom_called_predicts(seeds, noise):
+    verdicts, fooled = [], []
+    for sample in samples(World(seeds, level=lambda loss: 0.2, flops=[REFERENCE], **NULLS[noise])):
+        verdicts.append(verdict_of(sample))
+        fooled.append(stats.linregress(sample.loss, sample.lines.level).pvalue < 0.05)
+    rate = verdicts.count("predicts") / TRIALS
+    print(f"\nnull {seeds} {noise}: predicts {rate:.3f}, plain t test {np.mean(fooled):.3f}")
+    assert could_be_at_least(0.95, [each != "predicts" for each in verdicts])
+    assert verdicts.count("does_not_predict") > TRIALS / 2
+    assert np.mean(fooled) > 0.1  # this noise fools a test that is blind to trunks
+
+
+@DESIGNS
+def test_a_planted_law_is_found_and_intervals_cover_it(seeds):
+    world, rng, trials = World(seeds), np.random.default_rng(1), []
+    for sample in samples(world):
+        relation = held_out.relation(sample, sample.lines.level)
+        new = world.trunk(rng, 3e5, 9, [3e6])[-1]
+        at = (3e5, 3e6, REFERENCE, new["val_loss"])
+        trials.append(
+            {
+                "predicts": verdict.decide(sample, relation, "FLOPs").verdict == "predicts",
+                "band": covers(relation["curve"], true_level(relation["curve"]["loss"])),
+                "decay": covers(sample.estimate(lambda law: -law.level.rate), 2.2),
+                "slope": covers(sample.estimate(lambda law: law.slope.weights[0]), 0.02),
+                "size": covers(held_out.size_at_equal_loss(sample), 0),
+                "new run": covers(
+                    sample.predict(lambda law, at=at: law.accuracy(*at), True), new["accuracy"]
+                ),
+            }
+        )
+    rates = {key: float(np.mean([trial[key] for trial in trials]).round(3)) for key in trials[0]}
+    print(f"\nplanted {seeds}: {rates}")
+    for key in rates:
+        assert could_be_at_least(0.93, [trial[key] for trial in trials]), key
+    assert rates["band"] < 0.999  # an interval can also cover by being uselessly wide
+
+
+def test_the_plans_intervals_cover_the_best_split():
+    world, budget, trials = World((2, 2, 2, 2)), 1e14, []
+    best = plan.Split(*world.best_split(budget)[:3])
+    for sample in samples(world, TRIALS // 10):
+        found = sample.estimate(lambda law, s=sample: np.log(plan.best_split(s, law, budget)))
+        trials.append((found["low"] <= np.log(best)) & (np.log(best) <= found["high"]))
+    print(f"\nplan: parameters, tokens, RL FLOPs covered {np.mean(trials, axis=0)}")
+    assert all(could_be_at_least(0.93, column) for column in np.transpose(trials))
+
+
+def test_a_size_effect_at_equal_loss_is_found():
+    world = World((2, 2, 2, 2), size_effect=0.06)
+    effects = [held_out.size_at_equal_loss(sample) for sample in samples(world, 20)]
+    assert np.mean([effect["value"] for effect in effects]) == pytest.approx(0.06, abs=0.008)
+    assert sum(effect["low"] > 0 for effect in effects) >= 18
+
+
+def test_loss_adds_nothing_to_the_rival_that_is_the_true_cause():
+    world = World((2, 2, 2, 2), level=lambda loss: 0.1, size_effect=0.1)
+    tables = [held_out.rivals(sample) for sample in samples(world, 4)]
+    assert all(t["params"]["rmse"]["run"] < t["loss"]["rmse"]["run"] for t in tables)
+    assert sum(table["params"]["loss_adds"] for table in tables) <= 1
+    tables = [held_out.rivals(sample) for sample in samples(World((2, 2, 2, 2)), 2)]
+    assert all(table[name]["loss_adds"] for table in tables for name in ("params", "tokens"))
+
+
+def test_paired_differences_are_covered_when_an_arm_suits_some_trunks_better():
+    rng, covered = np.random.default_rng(0), []
+    baseline = World().runs(rng)
+    for _ in range(4 * TRIALS):
+        luck = {trunk: rng.normal(0.02, 0.01) for trunk in sorted({r.trunk for r in baseline})}
+        arm = []
+        for run in baseline:
+            accuracy = run.last.accuracy + luck[run.trunk] + rng.normal(0, 0.003)
+            last = run.last.model_copy(update={"accuracy": accuracy})
+            arm.append(dataclasses.replace(run, curve=(last,)))
+        covered.append(covers(paired_difference(arm, baseline)["difference"], 0.02))
+    print(f"\npaired differences covered {np.mean(covered):.3f}")
+    assert could_be_at_least(0.95, covered) and np.mean(covered) < 0.995

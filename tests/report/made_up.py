@@ -1,0 +1,93 @@
+"""A study's folder with planted scores, written as the stages would write it."""
+
+import json
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from chesslm.model.sizes import SIZES
+from chesslm.rules.tokens import from_text
+from tests.laws.planted import true_level, true_loss
+
+# The scholar's mate, and the fool's.
+PUZZLES = {
+    "scholar": ("Pe2e4 Pe7e5 Bf1c4 Nb8c6 Qd1h5 Ng8f6", "Qh5xf7#"),
+    "fool": ("Pf2f3 Pe7e5 Pg2g4", "Qd8h4#"),
+}
+STEPS = (0, 20, 40)
+
+
+class Study:
+    def __init__(self, path, val_set="shared"):
+        self.path, self.val_set, self.nodes, self.runs = path, val_set, {}, []
+        self.rng = np.random.default_rng(0)
+        self.write("", "study")
+        self.write("puzzles", "puzzles", {})
+        rows = [
+            {"id": name, "source": "mined", "rating": None, "themes": "mateIn1"}
+            | {"history": from_text(history), "solution": from_text(solution)}
+            for name, (history, solution) in PUZZLES.items()
+        ]
+        pq.write_table(pa.Table.from_pylist(rows), path / "puzzles" / "val.parquet")
+
+    def write(self, name, kind, result=None, metrics=(), after=(), **keys):
+        folder = self.path / name
+        folder.mkdir(parents=True, exist_ok=True)
+        manifest = {"format_version": 1, "kind": kind, "digest": name}
+        (folder / "manifest.json").write_text(json.dumps(manifest))
+        (folder / "metrics.jsonl").write_text("".join(json.dumps(each) + "\n" for each in metrics))
+        if result is not None:
+            (folder / "result.json").write_text(json.dumps(result))
+        if name:
+            self.nodes[name] = {"name": name, "command": kind, "keys": keys, "after": list(after)}
+
+    def add(self, size, tokens, name=None, arm="main", probe=False, finished=True):
+        name, params = name or f"{size}-{tokens / 1e6:g}M", SIZES[size].params
+        nodes = {stage: f"{stage}/{len(self.runs)}" for stage in ("pretrain", "sft", "rl", "eval")}
+        loss = true_loss(params, tokens)
+
+        def losses(start, end):
+            seen = np.linspace(start, end, 20)
+            return [{"tokens": t, "loss": true_loss(params, t) + 0.05} for t in seen]
+
+        self.write(f"trunk/{size}", "pretrain", {}, losses(1e5, 7e5), model=size)
+        facts = {"model": size, "params": params, "tokens": tokens, "flops": 6 * params * tokens}
+        facts |= {"val_loss": loss, "val_set": self.val_set}
+        self.write(
+            nodes["pretrain"], "pretrain", facts, losses(7e5, tokens), [f"trunk/{size}"], model=size
+        )
+        self.write(nodes["sft"], "sft", {"flops": 1e6 * params})
+        curve = [self.scores(step, params, true_level(loss)) for step in STEPS]
+        health = [{"step": s, "reward": s / 400, "entropy": 1 - s / 80} for s in range(1, 41)]
+        self.write(nodes["rl"], "rl", {"curve": curve} if finished else None, health)
+        scores = {"curve": curve, "samples": 4, "split": "val", "synthetic": True}
+        self.write(nodes["eval"], "eval", scores if finished else None)
+        lines = [self.attempt(step, puzzle) for step in STEPS for puzzle in PUZZLES]
+        (self.path / nodes["eval"] / "scores.jsonl").write_text("".join(lines))
+        run = {"run": name, "trunk": size, "seed": 0, "arm": arm, "probe": probe, "nodes": nodes}
+        self.runs.append(run)
+        graph = {"primary": "mined", "runs": self.runs, "nodes": list(self.nodes.values())}
+        (self.path / "graph.json").write_text(json.dumps(graph))
+
+    def scores(self, step, params, level):
+        def rates(accuracy):
+            return {"puzzles": 500, "pass@1_ci": [0.9 * accuracy, 1.1 * accuracy]} | {
+                f"pass@{k}": 1 - (1 - accuracy) ** k for k in (1, 2, 4)
+            }
+
+        accuracy = level * (0.5 + step / 80) + self.rng.normal(0, 0.002)
+        mined = rates(accuracy) | {
+            "random_legal_move": 0.03,
+            "by_theme": {"mateIn1": rates(accuracy)},
+        }
+        bins = {"B1": rates(accuracy / 2), "B2": rates(accuracy / 4)}
+        sources = {"mined": mined, "lichess": rates(accuracy / 3) | {"by_rating_bin": bins}}
+        spent = {"step": step, "rl_flops": 5e5 * params * step, "rollouts": 256 * step}
+        return spent | rates(accuracy) | {"by_source": sources}
+
+    def attempt(self, step, puzzle):
+        stop = "solved" if step and puzzle == "scholar" else "wrong"
+        line = {"step": step, "id": puzzle, "labels": {"source": ["mined"]}, "stops": {stop: 4}}
+        response = f"Qh5xf7# <sep> </T> {'Qh5xf7#' if stop == 'solved' else 'Pa2a3'} <call_env>"
+        return json.dumps(line | {"first_stop": stop, "first_response": response}) + "\n"

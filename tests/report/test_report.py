@@ -1,0 +1,204 @@
+import csv
+import json
+import os
+import shutil
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+from chesslm.runs import index
+from tests.laws.planted import World, write_csv
+from tests.report.made_up import Study
+
+MARKUP = '=1+1 </script><img src=x onerror="window.ran=1"> $a_$ é'
+
+
+@pytest.fixture(scope="module")
+def study(chesslm, tmp_path_factory):
+    """Nine runs and a prediction from them; then the predicted run, an arm and a live run."""
+    study = Study(tmp_path_factory.mktemp("report") / "my study")
+    for size in ("100k", "300k", "1m"):
+        for tokens in (1e6, 2e6, 4e6):
+            study.add(size, tokens, name=MARKUP if (size, tokens) == ("300k", 2e6) else None)
+    chesslm("fit", input=study.path, out=study.path / "fit")
+    for name, tokens in (("larger", 6e6), ("known", 4e6)):
+        out = study.path / "predictions" / name
+        chesslm("plan", input=study.path / "fit", model="1m", tokens=tokens, out=out)
+    study.add("1m", 6e6, probe=True)
+    study.add("100k", 2e6, name="control", arm="<b>shuffled</b>")
+    study.add("300k", 8e6, name="live", finished=False)
+    chesslm("report", input=study.path, out=study.path / "report")
+    return study.path
+
+
+@pytest.fixture(scope="module")
+def open_page():
+    sync_api = pytest.importorskip("playwright.sync_api")
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if chromium is None:
+        pytest.skip("no chromium on PATH")
+    with sync_api.sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium)
+
+        def open_page(folder):
+            page, faults = (
+                browser.new_page(viewport={"width": 1366, "height": 768}, offline=True),
+                [],
+            )
+            page.on("pageerror", faults.append)
+            page.on("request", lambda r: r.url.startswith(("file:", "data:")) or faults.append(r))
+            page.goto((folder / "report.html").as_uri())
+            page.wait_for_function("[...document.querySelectorAll('.plot')].every(p => p.data)")
+            assert not faults
+            return page
+
+        yield open_page
+
+
+@pytest.fixture(scope="module")
+def page(study, open_page):
+    return open_page(study / "report")
+
+
+def table(folder, name):
+    with (folder / "tables" / f"{name}.csv").open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def traces(page, name):
+    return page.evaluate(f"document.getElementById('plot-{name}').data")
+
+
+def test_the_first_screen_has_the_verdict_the_labels_and_both_plots(page):
+    assert page.inner_text("#verdict") == "predicts"
+    labels = page.locator("nav .label").all_inner_texts()
+    assert labels == ["synthetic data", "validation puzzles", "unfinished"]
+    for name in ("accuracy", "gain"):
+        box = page.locator(f"#plot-{name}").bounding_box()
+        assert box["y"] + box["height"] <= 768
+        assert page.locator(f"#plot-{name} .js-fill").count() == 1  # the band
+    assert "live" in page.inner_text("#notes")
+
+
+def test_the_plotted_points_are_the_studys_scores(page, study):
+    finals = {r["run"]: r for r in index.read_rows(study) if r["arm"] == "main"}.values()
+    points = [t for t in traces(page, "accuracy") if t["mode"] == "markers"]
+    drawn = sorted(xy for t in points for xy in zip(t["x"], t["y"], strict=True))
+    expected = sorted((row["val_loss"], 100 * row["accuracy"]) for row in finals)
+    assert np.array(drawn) == pytest.approx(np.array(expected), rel=1e-5)
+
+
+def test_every_point_names_its_run_and_every_figure_is_exported(page, study):
+    names = json.loads((study / "report" / "result.json").read_text())["figures"]
+    assert {"rl-flops", "loss-curves", "slope", "held-out", "frontier", "pass-at-k"} < set(names)
+    assert {"bins-lichess", "set-lichess", "health-reward", "arms", "equal-rollouts"} < set(names)
+    for name in names:
+        marked = [t for t in traces(page, name) if "markers" in t["mode"]]
+        assert all(len(t["text"]) == len(t["x"]) for t in marked)
+        assert page.locator(f"#plot-{name} .trace").count()
+        assert (study / "report" / "figures" / f"{name}.pdf").read_bytes().startswith(b"%PDF")
+        svg = ElementTree.parse(study / "report" / "figures" / f"{name}.svg")
+        assert "synthetic data" in "".join(svg.getroot().itertext())
+    assert "live" in {t["text"][0] for t in traces(page, "health-reward")}
+
+
+def test_names_stay_text(page, study):
+    trace = page.locator("#plot-accuracy .scatterlayer .trace:has(.point)").nth(1)
+    trace.locator(".point").nth(1).hover(force=True)
+    hover = page.locator("#plot-accuracy .hovertext")
+    assert MARKUP in hover.text_content() and "Pretraining loss" in hover.text_content()
+    assert "<b>shuffled</b>" in page.locator("#plot-arms .legendtext").all_text_contents()
+    assert MARKUP in page.inner_text("#table-runs")
+    assert page.evaluate("window.ran") is None
+    assert f"'{MARKUP}" in [row["Run"] for row in table(study / "report", "runs")]
+
+
+def test_puzzles_show_the_position_and_both_attempts(page):
+    gained, missed = page.locator(".puzzle").all()
+    fen = "r1bqkb1r/pppp1ppp/2n2n2/4p2Q/2B1P3/8/PPPP1PPP/RNB1K1NR w KQkq - 4 4"
+    assert gained.locator("img").get_attribute("alt") == fen
+    assert gained.locator("img").evaluate("image => image.naturalWidth > 0")
+    before, after = gained.locator("code").all_inner_texts()
+    assert "</T> Pa2a3" in before and "</T> Qh5xf7#" in after
+    assert "Black to play" in missed.inner_text() and "Qh4#" in missed.inner_text()
+
+
+def test_only_a_prediction_made_before_its_run_is_scored(study):
+    probe, known, larger = table(study / "report", "predictions")
+    assert probe["Run"] == larger["Run"] == "1m-6M"
+    plan = json.loads((study / "predictions" / "larger" / "result.json").read_text())
+    slope = np.diff(plan["curve"]["value"])[35] * 10  # for a tenfold compute
+    row = [row for row in index.read_rows(study) if row["run"] == "1m-6M"][-1]
+    expected = plan["curve"]["value"][35] + slope * np.log10(
+        row["rl_flops"] / plan["curve"]["rl_flops"][35]
+    )
+    assert float(larger["Predicted"]) == pytest.approx(expected)
+    assert float(larger["Observed"]) == row["accuracy"]
+    assert known["Observed"] == ""
+
+
+def test_the_exported_checkpoints_give_the_same_fit(chesslm, study, tmp_path):
+    result = chesslm("fit", input=study / "report/tables/checkpoints.csv", out=tmp_path)
+    expected = json.loads((study / "report" / "result.json").read_text())
+    assert result["held_out_rmse"] == expected["held_out_rmse"]
+    assert result["synthetic"] and set(result["test_sets"]) == {"mined", "lichess"}
+
+
+def test_a_study_with_nothing_finished_has_a_report_that_follows_it(chesslm, open_page, tmp_path):
+    study, keys = Study(tmp_path / "study"), {"input": tmp_path / "study", "out": tmp_path / "out"}
+    study.add("100k", 1e6, finished=False)
+    assert chesslm("fit", input=study.path, out=tmp_path / "fit")["spearman"] is None
+    assert "loss-curves" in chesslm("report", **keys)["figures"]
+    assert "No run has finished" in open_page(tmp_path / "out").inner_text("#answer")
+    study.add("100k", 2e6)
+    assert "accuracy" in chesslm("report", **keys)["figures"]
+
+
+def test_studies_are_set_side_by_side_and_never_pooled(chesslm, tmp_path):
+    for name, val_set in (("a", "one"), ("b", "one"), ("c", "another")):
+        study = Study(tmp_path / name, val_set)
+        study.add("100k", 1e6)
+        study.add("100k", 2e6 if name != "b" else 3e6)
+    chesslm("report", input=f"[{tmp_path}/a,{tmp_path}/b,{tmp_path}/c]", out=tmp_path / "out")
+    assert [row["Run"] for row in table(tmp_path / "out", "runs")] == ["a/100k-1M", "a/100k-2M"]
+    assert [row["Arm"] for row in table(tmp_path / "out", "arms")] == ["b/main", "c/main"]
+    assert table(tmp_path / "out", "arms")[0]["Pairs"] == "1"
+    legend = (tmp_path / "out" / "figures" / "arms.svg").read_text()
+    assert "b/main" in legend and "c/main" not in legend
+
+
+@pytest.fixture
+def small_table(tmp_path):
+    rows = World(seeds=(1,), budgets=(1e6, 2e6, 4e6), flops=(1e14,)).rows(np.random.default_rng(0))
+    return write_csv(tmp_path / "runs.csv", rows)
+
+
+def test_the_wandb_run_holds_the_table_and_the_plots(small_table, tmp_path):
+    homes = {f"WANDB_{name}_DIR": str(tmp_path / "home") for name in ("DATA", "CACHE", "CONFIG")}
+    environment = os.environ | homes | {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+
+    def python(*words):
+        command = [sys.executable, *map(str, words)]
+        return subprocess.run(command, env=environment, check=True, capture_output=True, text=True)
+
+    imports = python(
+        "-X", "importtime", "-m", "chesslm", "report", f"input={small_table}", f"out={tmp_path}/out"
+    )
+    assert " torch\n" not in imports.stderr
+    (record,) = (tmp_path / "out").glob("wandb/offline-run-*/*.wandb")
+    logged = python("-m", "wandb", "leet", "inspect", "--json", record).stdout
+    assert all(word in logged for word in ("inconclusive", "plots/accuracy", "runs.csv"))
+    (stored,) = record.parent.glob("files/media/table/runs*.json")
+    stored = json.loads(stored.read_text())
+    accuracies = [row[stored["columns"].index("accuracy")] for row in stored["data"]]
+    assert accuracies == [float(row["accuracy"]) for row in table(tmp_path / "out", "checkpoints")]
+
+
+def test_a_broken_wandb_costs_the_report_nothing(chesslm, small_table, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "wandb", None)  # importing it now fails
+    chesslm("fit", input=small_table, out=tmp_path / "fit", reference_flops=5e13)
+    assert chesslm("report", input=tmp_path / "fit", out=tmp_path / "out", wandb="offline")
+    assert "at 5e13 RL FLOPs" in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
