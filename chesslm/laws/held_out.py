@@ -97,7 +97,8 @@ def final_predictions(sample: Sample) -> np.ndarray:
 
 def rivals(sample: Sample) -> dict[str, dict[str, Any]]:
     """Each predictor's held-out error on the level, alone and with loss beside it."""
-    level, table = sample.judged.level, {}
+    level = sample.judged.level
+    table: dict[str, dict[str, Any]] = {}
     for name, variables in _predictors(sample).items():
         alone = errors(sample, variables, level)
         table[name] = {"rmse": alone}

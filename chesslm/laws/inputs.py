@@ -159,7 +159,7 @@ def _row(values: dict[str, Any], where: str) -> Row:
         if key.startswith("accuracy_") and key not in Row.model_fields
     }
     try:
-        return Row(**given | {"sets": sets})
+        return Row.model_validate(given | {"sets": sets})
     except ValidationError as error:
         first = error.errors()[0]
         key = "_".join(map(str, first["loc"])).replace("sets_", "accuracy_", 1)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -130,7 +131,7 @@ class Sample:
 
     def errors(self, law: Law, scored: trunks.Mask, knows_loss: bool = True) -> np.ndarray:
         """Predicted minus observed accuracy, at every RL checkpoint of the scored runs."""
-        rows = [row for i in np.flatnonzero(scored) for row in self.runs[i].curve]
+        rows = [row for run in itertools.compress(self.runs, scored) for row in run.curve]
         params, tokens, flops, loss, observed = np.array(
             [(row.params, row.tokens, row.rl_flops, row.val_loss, row.accuracy) for row in rows]
         ).T

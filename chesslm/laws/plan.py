@@ -40,7 +40,7 @@ def plan(settings: PlanSettings, folder: Folder) -> Result:
         refits = []
     params, tokens = round(params), round(tokens)
     flops = settings.flops or params * (6 * tokens + sft) + rl_flops
-    logs = trunks.estimate(np.log(splits[0]), np.log(refits))
+    logs = trunks.estimate(np.log(splits[0]), [np.log(each) for each in refits])
     ends = np.exp([logs["low"], logs["high"]]).T if refits else [None] * 3
     along = rl_flops * 10**_CURVE_DECADES
     accuracy, curve = (_predict(sample, params, tokens, each) for each in (rl_flops, along))
@@ -109,7 +109,7 @@ def best_split(
     bounds = np.array([(typical - _SIZE_DECADES, typical + _SIZE_DECADES), _SHARES])
     window = bounds
     for _ in range(3):
-        log_size, share = np.meshgrid(*(np.linspace(*ends, 41) for ends in window))
+        log_size, share = np.meshgrid(*np.linspace(window[:, 0], window[:, 1], 41).T)
         rest = (1 - share) * flops
         size = rest / (6 * tokens + sft) if tokens else 10**log_size
         size = np.full_like(rest, params) if params else size

@@ -24,9 +24,9 @@ class Palette:
     def __init__(self, sizes: Iterable[float]) -> None:
         self.sizes = sorted(set(sizes))
 
-    def __call__(self, params: float) -> dict[str, Any]:
+    def __call__(self, params: float, is_hollow: bool = False) -> dict[str, Any]:
         colour = COLOURS[self.sizes.index(params) % len(COLOURS)]
-        return {"colour": colour, "legend": f"{short(params)} params"}
+        return {"colour": colour, "legend": f"{short(params)} params", "is_hollow": is_hollow}
 
 
 class Plots:
@@ -151,8 +151,8 @@ class Plots:
             ("rl-share", "Best share for RL", Axis("RL's share of FLOPs", "percent"), rl / spent),
         )
         for i, (name, title, y, observed) in enumerate(panels):
-            value, low, high = (None if v is None else v[i].clip(0, 1) for v in best.values())
-            line = Series(budgets, value, "line", INK, "best split", low=low, high=high)
+            band: Result = {k: v[i].clip(0, 1) for k, v in best.items() if v is not None}
+            line = Series(budgets, band.pop("value"), "line", INK, "best split", **band)
             yield Figure(name, title, caption, x, y, [line, *self._points(spent, observed)])
 
     def _fitted(self, relation: Result, **more: Any) -> list[Series]:
@@ -175,8 +175,7 @@ class Plots:
                 x[shown],
                 y[shown],
                 runs=names[shown].tolist(),
-                is_hollow=is_hollow,
-                **self.palette(size),
+                **self.palette(size, is_hollow),
                 **{end: values[shown] for end, values in bars.items()},  # type: ignore[arg-type]
             )
             for size in np.unique(self.sample.params)
@@ -204,7 +203,7 @@ def rl_curves(runs: Sequence[Run], arm: str, palette: Palette) -> Iterator[Figur
             rows = run.curve if axis.kind == "log" else run.rows
             x, y = [getattr(row, key) for row in rows], [row.accuracy for row in rows]
             if None not in x:
-                look = palette(run.last.params) | {"is_hollow": run.arm != arm}
+                look = palette(run.last.params, is_hollow=run.arm != arm)
                 series.append(Series(x, y, "joined", runs=[run.name] * len(x), **look))
         if series:
             caption += " Other arms are hollow." * any(each.is_hollow for each in series)

@@ -108,7 +108,7 @@ def before_and_after(runs: Sequence[RunFolders], palette: Palette) -> Iterator[F
         for run, curve in zip(runs, curves, strict=True):
             for stage, scored in (("SFT", curve[0]), ("RL", curve[-1])):
                 x, y = points_of(scored["by_source"][source])
-                look = palette(run.params) | {"is_hollow": stage == "SFT"}
+                look = palette(run.params, is_hollow=stage == "SFT")
                 series.append(
                     Series(x, y, "joined", runs=[f"{run.name}, {stage}"] * len(x), **look)
                 )
