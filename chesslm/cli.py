@@ -9,13 +9,14 @@ import sys
 
 import chesslm
 from chesslm import commands
+from chesslm.runs import ranks
 from chesslm.runs.errors import Interrupted, UserError
 
 
 def main() -> None:
     logger = logging.getLogger("chesslm")
     logger.handlers = [logging.StreamHandler()]
-    logger.setLevel(logging.INFO)
+    logger.setLevel(logging.INFO if ranks.is_main() else logging.ERROR)
     logger.propagate = False
     try:
         run(sys.argv[1:])
@@ -57,6 +58,8 @@ def _execute(name: str, words: list[str]) -> None:
         return
     # Loaded late, so that a finished folder answers without importing torch.
     result = write_folder(name, settings, lambda *args: commands.load(command.run)(*args))
+    if result is None or not ranks.is_main():
+        return
     if command.present:
         commands.load(command.present)(result, settings.out)
     else:

@@ -2,6 +2,7 @@
 
 import difflib
 import pkgutil
+import re
 from importlib import resources
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -20,7 +21,9 @@ class Command(NamedTuple):
 
 
 COMMANDS = {
-    "study": Command("study.settings:StudySettings", "study.run:run_study", "study.run:present"),
+    "study": Command(
+        "study.settings:StudySettings", "study.run:run_study", "study.results:present"
+    ),
     "games": Command("data.settings:GamesSettings", "data.games:prepare_games"),
     "puzzles": Command("data.settings:PuzzlesSettings", "data.puzzles:prepare_puzzles"),
     "show": Command("data.settings:ShowSettings", "data.show:show"),
@@ -28,6 +31,7 @@ COMMANDS = {
     "traces": Command("train.settings:TracesSettings", "train.traces:write_traces"),
     "sft": Command("train.settings:SftSettings", "train.sft:finetune"),
     "rl": Command("train.settings:RlSettings", "train.rl:reinforce"),
+    "rates": Command("train.settings:RatesSettings", "train.rates:pick_rate"),
     "eval": Command("measure.settings:EvalSettings", "measure.evaluate:evaluate"),
     "fit": Command("laws.settings:FitSettings", "laws.fit:fit", "laws.fit:present"),
     "plan": Command("laws.settings:PlanSettings", "laws.plan:plan", "laws.plan:present"),
@@ -35,6 +39,7 @@ COMMANDS = {
         "report.settings:ReportSettings", "report.page:report", "report.page:present"
     ),
     "status": Command("study.settings:StatusSettings", "study.status:status"),
+    "cancel": Command("study.settings:StatusSettings", "study.slurm:cancel"),
     "verify": Command("measure.settings:VerifySettings", "measure.verify:verify"),
 }
 
@@ -108,7 +113,8 @@ def _as_override(word: str, settings: "type[Settings]") -> str:
     if key not in settings.keys_marked(PATH) or value in ("null", "[]"):
         return word
     if value.startswith("[") and value.endswith("]"):
-        return f"{key}=[{','.join(quoted(item.strip()) for item in value[1:-1].split(','))}]"
+        items = re.findall(r"'(?:\\.|[^'])*'|[^,\s][^,]*", value[1:-1])
+        return f"{key}=[{','.join(quoted(item.strip()) for item in items)}]"
     return f"{key}={quoted(value)}"
 
 

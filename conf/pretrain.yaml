@@ -1,13 +1,16 @@
 # Pretrain a transformer on games.
+# recipe=study switches to the study's recipe: AdamW, a cosine, windows and large batches.
 defaults:
   - _training
   - _runtime
   - _self_
+  - recipe: null
 
 games: ???  # a games folder
 out: ???
 init: null  # a pretrain folder to go on from, such as a trunk
 model: null  # 100k 300k 1m 2m, or 5m 10m 20m 32m 50m 100m 200m 410m 680m 1b; null: init's, or 300k
+layers: null  # another depth for that size; null: its own
 tokens: 1e6  # tokens to have trained on at the end, init's included
 batch_tokens: 2048  # tokens a step, on average
 context: 1024  # longest row
@@ -20,3 +23,4 @@ warmup_tokens: null  # counted from the trunk's start; null: 5% of tokens, or no
 cooldown_share: 0.5  # of tokens, without init; a branch cools down over all of its own tokens
 max_epochs: 1  # passes over the games that are allowed
 val_tokens: 2e6  # most validation tokens to score
+fsdp: false  # on several devices, shard the weights and optimizer too (FSDP2), to fit small cards

@@ -1,5 +1,5 @@
 # Run a whole study: data, pretraining, SFT, RL, scores, fit and report.
-# study=quick (the default), or the path of your own YAML file, picks a preset over these defaults.
+# study=quick|laptop|gpu|paper, or the path of a YAML file, picks a preset over these defaults.
 defaults:
   - games@corpus
   - puzzles@puzzle_set
@@ -28,11 +28,16 @@ primary: mined  # the source whose pass@1 is `accuracy`: mined, lichess or test_
 sweep: {}  # further axes, as in sweep.rl.reward=[solved,progress]
 per_size: {}  # one size's own budgets, seeds or stage keys, as in {300k: {rl.lr: 1e-4}}
 extra: {}  # single runs, as in {control: {size: 100k, budget: 2e6, rl.kl_coef: 0.01}}
+pick_rates:  # rates to try for each size; the best on validation puzzles replaces lr
+  sft: []
+  rl: []
+  budget: null  # the budget whose model the trials start from; null: the size's smallest
 reuse: null  # another study, whose finished nodes this one links to
 reuse_through: sft  # the last stage to take from it: games, pretrain, traces or sft
-launcher: local
+launcher: local  # or slurm, which submits the graph and returns
+site: null  # for slurm: a file like slurm/site.yaml
 workers: null  # nodes at once; null: one for each GPU, or else for each core, up to 8
-dry_run: false  # print the graph's commands, and run nothing
+dry_run: false  # print the graph's commands with rough FLOPs, disk and time, and run nothing
 
 # The keys of pretrain, traces, sft, rl and eval go under their names, as in rl.steps=200. Those
 # of `games` go under corpus, and those of `puzzles` under puzzle_set.

@@ -14,7 +14,7 @@ from chesslm.measure.settings import EvalSettings
 from chesslm.model.runtime import Runtime
 from chesslm.model.store import load_model
 from chesslm.model.transformer import Transformer
-from chesslm.runs import files
+from chesslm.runs import files, ranks
 from chesslm.runs.errors import UserError
 from chesslm.runs.folder import Folder, Result, read_result
 from chesslm.runs.seeds import seed_of
@@ -29,6 +29,10 @@ _PROBLEMS_AT_ONCE = 512
 
 def evaluate(settings: EvalSettings, folder: Folder) -> Result:
     runtime = Runtime(settings)
+    if ranks.world_size() > 1:
+        from chesslm.model import parallel  # Lightning is slow to import
+
+        parallel.launch(runtime)
     sampling = Sampling(settings.samples, settings.temperature, settings.max_new_tokens)
     steps = [settings.step]
     if settings.step == "all":
@@ -48,7 +52,8 @@ def evaluate(settings: EvalSettings, folder: Folder) -> Result:
             record = where | flatten(curve[-1], settings.split)
             folder.log(record)
             tracker.log(record)
-    files.write_text(folder.path / "scores.jsonl", "".join(lines))
+    if ranks.is_main():
+        files.write_text(folder.path / "scores.jsonl", "".join(lines))
     return curve[-1] | {
         "split": settings.split,
         "samples": settings.samples,

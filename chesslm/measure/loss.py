@@ -11,7 +11,7 @@ from chesslm.model.batch import pack_rows, windows
 from chesslm.model.runtime import Runtime, memory_advice
 from chesslm.model.transformer import Transformer
 from chesslm.rules.tokens import split_moves
-from chesslm.runs import files
+from chesslm.runs import files, ranks
 from chesslm.runs.errors import UserError
 
 
@@ -28,9 +28,9 @@ def mean_loss(model: Transformer, runtime: Runtime, rows: Sequence[np.ndarray]) 
     """Nats for each token after a row's first, in fp32 on any device."""
     budget = runtime.micro_tokens(model.shape)
     with torch.no_grad(), memory_advice("micro_tokens", budget):
-        batches = pack_rows(rows, budget)
-        total = sum(model(batch.to(runtime.device)).double().sum() for batch in batches)
-    return -float(total) / sum(batch.outputs for batch in batches)
+        batches = pack_rows(ranks.share(rows), budget)
+        total = float(sum(model(batch.to(runtime.device)).double().sum() for batch in batches))
+    return -sum(ranks.gather(total)) / sum(len(row) - 1 for row in rows)
 
 
 def validation_losses(

@@ -9,6 +9,8 @@ from chesslm.runs.settings import Count, Input, Inputs, Natural, Settings, Track
 
 
 class EvalSettings(TrackedSettings, RuntimeSettings):
+    uses_all_ranks = True
+
     init: Input
     puzzles: Input
     split: Literal["train", "val", "test"]

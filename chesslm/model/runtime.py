@@ -8,6 +8,7 @@ import torch
 
 from chesslm.model.settings import RuntimeSettings
 from chesslm.model.sizes import Architecture
+from chesslm.runs import ranks
 from chesslm.runs.errors import UserError
 
 
@@ -31,7 +32,9 @@ class Runtime:
         if settings.device == "cuda" and not torch.cuda.is_available():
             raise UserError("device=cuda, but torch sees no GPU.")
         self.is_gpu = settings.device != "cpu" and torch.cuda.is_available()
-        self.device = torch.device("cuda:0" if self.is_gpu else "cpu")
+        self.device = torch.device(f"cuda:{ranks.local_rank()}" if self.is_gpu else "cpu")
+        if self.is_gpu:
+            torch.cuda.set_device(self.device)
         has_fast_bf16 = self.is_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
         automatic = "bf16" if has_fast_bf16 else "fp32"
         self.precision = automatic if settings.precision == "auto" else settings.precision

@@ -5,12 +5,11 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
-import torch
 
 from chesslm.model.runtime import Runtime
 from chesslm.model.sizes import Architecture
 from chesslm.model.transformer import Transformer
-from chesslm.runs import files
+from chesslm.runs import files, ranks
 from chesslm.runs.errors import UserError
 from chesslm.runs.folder import read_result
 
@@ -21,6 +20,8 @@ Card = dict[str, Any]
 
 def save_model(path: Path, model: Transformer, card: Card) -> str:
     """Returns the weights' SHA-256."""
+    if not ranks.is_main():
+        return ""
     with files.atomic(path / WEIGHTS) as partial:
         partial.write_bytes(safetensors.torch.save(model.state_dict()))
     sha256 = files.sha256_of_file(path / WEIGHTS)
@@ -38,10 +39,8 @@ def load_model(folder: Path, runtime: Runtime, step: int | None = None) -> tuple
     card = files.read_json(path / CARD)
     if files.sha256_of_file(path / WEIGHTS) != card["weights_sha256"]:
         raise UserError(f"{path / WEIGHTS} has changed since it was written.")
-    with torch.device("meta"):
-        model = Transformer(Architecture(**card["architecture"]))
-    model.to_empty(device=runtime.device)
-    model.load_state_dict(safetensors.torch.load_file(path / WEIGHTS))
+    weights = safetensors.torch.load_file(path / WEIGHTS)
+    model = Transformer.from_weights(Architecture(**card["architecture"]), weights, runtime.device)
     if runtime.compile:
         model.compile_blocks()
     return model, card

@@ -8,7 +8,9 @@ W model width, H heads, D head size, V vocabulary.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -34,6 +36,17 @@ class Block(nn.Module):
         self.ffn_norm = nn.RMSNorm(shape.width, shape.norm_eps)
         self.gate_up = nn.Linear(shape.width, 2 * shape.ffn, bias=False)
         self.down = nn.Linear(shape.ffn, shape.width, bias=False)
+        self.halves: tuple[Callable, Callable] = Block.before_attention, Block.after_attention
+
+    def forward(
+        self, x_NW: Tensor, cos: Tensor, sin: Tensor, attend: Callable, outputs: int
+    ) -> Tensor:
+        """The first `outputs` tokens, updated; the others only lend their keys and values."""
+        before_attention, after_attention = self.halves
+        query, key, value = before_attention(self, x_NW, cos, sin)
+        if outputs < len(x_NW):
+            x_NW, query = x_NW[:outputs], query[:outputs]
+        return after_attention(self, x_NW, attend(query, key, value))
 
     def before_attention(self, x_NW: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, ...]:
         heads_NHD = self.qkv(self.attention_norm(x_NW)).unflatten(1, (sum(self.head_counts), -1))
@@ -63,8 +76,15 @@ class Transformer(nn.Module):
         for parameter in self.parameters():
             if parameter.ndim == 2:
                 nn.init.normal_(parameter, std=INIT_STD)
-        self._before_attention: Callable = Block.before_attention
-        self._after_attention: Callable = Block.after_attention
+
+    @classmethod
+    def from_weights(
+        cls, shape: Architecture, weights: dict[str, Tensor], device: torch.device
+    ) -> Self:
+        with torch.device("meta"):
+            model = cls(shape)
+        model.to_empty(device=device).load_state_dict(weights)
+        return model
 
     def forward(self, batch: Batch, temperature: float = 1.0) -> Tensor:
         """The log-probability of each of the batch's targets, in fp32."""
@@ -81,19 +101,19 @@ class Transformer(nn.Module):
         cos, sin = angles_N1D.cos(), angles_N1D.sin()
         x_NW = self.embedding(tokens_N)
         for layer, block in enumerate(self.blocks):
-            query, key, value = self._before_attention(block, x_NW, cos, sin)
-            if layer == self.shape.layers - 1 and outputs < len(x_NW):
-                # Nothing reads the context's last layer but through its keys and values.
-                x_NW, query = x_NW[:outputs], query[:outputs]
-            x_NW = self._after_attention(block, x_NW, attend(layer, query, key, value))
+            kept = outputs if layer == self.shape.layers - 1 else len(x_NW)
+            x_NW = block(x_NW, cos, sin, functools.partial(attend, layer), kept)
         return F.linear(self.final_norm(x_NW), self.embedding.weight).float()
 
     def compile_blocks(self) -> None:
         """Fuse the work around attention. All layers and batch shapes share the compiled code."""
         # Training, scoring and decoding each need a few variants; the default allows 8 in all.
         torch._dynamo.config.cache_size_limit = 32
-        self._before_attention = torch.compile(Block.before_attention, dynamic=True)
-        self._after_attention = torch.compile(Block.after_attention, dynamic=True)
+        before = torch.compile(Block.before_attention, dynamic=True)
+        after = torch.compile(Block.after_attention, dynamic=True)
+        for block in self.modules():
+            if isinstance(block, Block):
+                block.halves = before, after
 
     def grow_vocabulary(self, vocab_size: int) -> None:
         """Start new tokens near the mean embedding, where they take little probability."""

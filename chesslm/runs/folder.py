@@ -4,13 +4,14 @@
 """
 
 import contextlib
+import errno
 import functools
 import json
 import logging
 import os
 import shutil
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from importlib import resources
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,7 +20,7 @@ import filelock
 import yaml
 
 import chesslm
-from chesslm.runs import files
+from chesslm.runs import files, ranks
 from chesslm.runs.errors import Interrupted, UserError
 from chesslm.runs.settings import GROWS, INPUT, OPERATIONAL, WriterSettings
 
@@ -42,9 +43,10 @@ class Folder:
         self.path = path
         self.state = path / STATE
 
-    def log(self, record: dict[str, Any]) -> None:
-        with (self.path / METRICS).open("a", encoding="utf-8") as file:
-            file.write(json.dumps(record) + "\n")
+    def log(self, record: dict[str, Any], name: str = METRICS) -> None:
+        if ranks.is_main():
+            with (self.path / name).open("a", encoding="utf-8") as file:
+                file.write(json.dumps(record) + "\n")
 
     def log_sizes(self) -> dict[str, int]:
         """How far each appended file has got: save this with a checkpoint."""
@@ -52,12 +54,17 @@ class Folder:
 
     def rewind_logs(self, sizes: dict[str, int]) -> None:
         """Drop what was appended after a checkpoint, so that a resumed run repeats no line."""
-        for name, size in self.log_sizes().items():
+        for name, size in self.log_sizes().items() if ranks.is_main() else ():
             os.truncate(self.path / name, min(size, sizes.get(name, 0)))
 
 
-def write_folder(kind: str, settings: S, command: Callable[[S, Folder], Result]) -> Result:
-    """Run `command` into `settings.out`, unless that folder already holds its result."""
+def write_folder(
+    kind: str, settings: S, command: Callable[[S, Folder], Result | None]
+) -> Result | None:
+    """Run `command` into `settings.out`, unless that folder already holds its result.
+
+    A command that returns None has handed its work on, and leaves the folder unfinished.
+    """
     out = settings.out
     manifest = _new_manifest(kind, settings)
     if _is_current(settings, manifest):
@@ -65,38 +72,58 @@ def write_folder(kind: str, settings: S, command: Callable[[S, Folder], Result])
         if read_manifest(out)["code"] != manifest["code"]:
             log.warning("%s was made by another version of the code.", out)
         return read_result(out)
+    if not ranks.is_main():
+        return command(settings, Folder(out)) if settings.uses_all_ranks else None
     out.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(out / LOCK).acquire(timeout=1)  # outlasts a look by `status`
-    except filelock.Timeout:
-        raise UserError(f"Another process is writing {out}.") from None
-    with lock:
+    with locked(out, seconds=1):  # outlasts a look by `status`
         if _is_current(settings, manifest):  # finished between the first look and the lock
             return read_result(out)
         if _holds_data(out) and read_manifest(out)["code"] != manifest["code"]:
             log.warning("Going on in %s, which another version of the code began.", out)
         (out / RESULT).unlink(missing_ok=True)
         (out / FAILURE).unlink(missing_ok=True)
-        files.write_json(out / MANIFEST, manifest)
-        config = yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False)
-        files.write_text(out / CONFIG, config)
-        (out / METRICS).touch()
-        try:
+        with _noting_failure(out):
+            files.write_json(out / MANIFEST, manifest)
+            config = yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False)
+            files.write_text(out / CONFIG, config)
+            (out / METRICS).touch()
             result = command(settings, Folder(out))
-        except Interrupted:
-            raise
-        except Exception as error:
-            with contextlib.suppress(OSError):  # the disk may be the cause
-                files.write_text(out / FAILURE, f"{str(error) or type(error).__name__}\n")
-            raise
-        # A study's nodes are folders in their own right, with their own hashes.
-        hashes = {} if kind == "study" else _hash_data(out)
-        digest = files.sha256_of_json([kind, hashes])
-        files.write_json(out / MANIFEST, manifest | {"files": hashes, "digest": digest})
-        files.write_json(out / RESULT, result)
+            if result is None:
+                return None
+            if kind != "study":  # its nodes are folders in their own right, with their own hashes
+                hashes = _hash_data(out)
+                digest = files.sha256_of_json([kind, hashes])
+                files.write_json(out / MANIFEST, manifest | {"files": hashes, "digest": digest})
+            files.write_json(out / RESULT, result)
         if not settings.keys_marked(GROWS):
             shutil.rmtree(out / STATE, ignore_errors=True)
     return result
+
+
+@contextlib.contextmanager
+def locked(out: Path, seconds: float) -> Iterator[None]:
+    """The kernel's lock: it holds across hosts on NFS, and goes when its process dies."""
+    try:
+        lock = filelock.FileLock(out / LOCK).acquire(timeout=seconds)
+    except filelock.Timeout:
+        raise UserError(f"Another process is writing {out}.") from None
+    with lock:
+        yield
+
+
+@contextlib.contextmanager
+def _noting_failure(out: Path) -> Iterator[None]:
+    try:
+        yield
+    except Interrupted:
+        raise
+    except Exception as error:
+        with contextlib.suppress(OSError):  # the disk may be the cause
+            files.write_text(out / FAILURE, f"{str(error) or type(error).__name__}\n")
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            advice = "Make room, then run the same command again to go on."
+            raise UserError(f"Cannot write in {out}: {error.strerror}. {advice}") from error
+        raise
 
 
 def is_up_to_date(kind: str, settings: WriterSettings) -> bool:

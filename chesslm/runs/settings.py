@@ -42,6 +42,8 @@ class WriterSettings(Settings):
 
     # True for cheap summaries of other folders: they are redone, not refused, when inputs change.
     redo_when_stale: ClassVar[bool] = False
+    # Whether the command shares its work among the processes of `torchrun` or `srun`.
+    uses_all_ranks: ClassVar[bool] = False
 
     out: Annotated[Location, OPERATIONAL, PATH]
 

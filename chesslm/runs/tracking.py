@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import requests.utils
 
+from chesslm.runs import ranks
 from chesslm.runs.settings import TrackedSettings
 
 log = logging.getLogger(__name__)
@@ -40,7 +41,7 @@ class Tracker:
             "config": settings.model_dump(mode="json") | (facts or {}),
         }
         self.thread = threading.Thread(target=self._forward, args=[arguments], daemon=True)
-        self.is_enabled = arguments["mode"] != "disabled"
+        self.is_enabled = arguments["mode"] != "disabled" and ranks.is_main()
 
     def __enter__(self) -> Self:
         if self.is_enabled:

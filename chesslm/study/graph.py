@@ -10,102 +10,138 @@ from typing import Any
 
 import yaml
 
-from chesslm.model.sizes import SIZES, forward_flops, training_flops
 from chesslm.runs.errors import UserError
-from chesslm.runs.folder import CONFIG, kind_of
+from chesslm.runs.folder import CONFIG
+from chesslm.study.data_nodes import DataNodes
 from chesslm.study.grid import POST_TRAINING, PRETRAINING, Run, list_runs, short_count
-from chesslm.study.node import Node, defaults
+from chesslm.study.node import SUMMARIES, Node, Nodes
 from chesslm.study.settings import StudySettings
 
-# Typical lengths, for estimates only.
-_PROMPT_TOKENS, _MOVE_TOKENS = 200, 3.4
 _PROPOSER_SEED_OFFSET = 1000
+_UP_TO_SFT = (*PRETRAINING, "traces", "sft")
 
 
 class Graph:
     def __init__(self, settings: StudySettings) -> None:
         self.settings, self.out = settings, settings.out.absolute()
-        self.nodes: dict[str, Node] = {}  # each after those that it needs
-        self.games = self._games()
-        self.puzzles = self._puzzles()
-        runs = [self._run(run) for run in list_runs(settings)]
-        self.runs = list({run["run"]: run for run in reversed(runs)}.values())[::-1]
-        for command in ("fit", "report"):
+        self.nodes = Nodes(self.out)
+        self.data = DataNodes(settings, self.nodes)
+        runs: dict[str, dict[str, Any]] = {}
+        for run in map(self._run, list_runs(settings)):
+            runs.setdefault(run["run"], run)
+        self.runs = list(runs.values())
+        for command in SUMMARIES:
             self.nodes[command] = Node(command, command, {"input": str(self.out)}, [*self.nodes])
 
     def to_json(self) -> dict[str, Any]:
         nodes = [
-            dataclasses.asdict(node) | {"command_line": node.command_line(self.out)}
+            vars(node) | {"command_line": node.command_line(self.out)}
             for node in self.nodes.values()
         ]
         return {"primary": self.settings.primary, "runs": self.runs, "nodes": nodes}
 
-    def _add(
-        self, name: str, command: str, keys: dict[str, Any], flops: float = 0, **own: Any
-    ) -> Node:
-        """A node with the user's `keys` and the study's `own`, among which are its inputs."""
-        for key in {*own, "out"}:
-            if keys[key] != defaults(command)[key]:
-                raise UserError(
-                    f"A study sets {command}'s {key}= itself. See `chesslm study --help`."
-                )
-        after = [value.name for value in own.values() if isinstance(value, Node)]
-        values = keys | {key: self._plain(value) for key, value in own.items()}
-        if "wandb_group" in values:
-            values["wandb_group"] = values["wandb_group"] or self.out.name
-        changed = {
-            key: value for key, value in values.items() if value != defaults(command).get(key)
+    def _run(self, run: Run) -> dict[str, Any]:
+        name, split = run.name(run.budget, *PRETRAINING, *POST_TRAINING), self.settings.split
+        rl = self._rl(run)
+        rl_settings = rl.settings(self.out)
+        scores = self.nodes.add(
+            # The name holds the steps and the split, since both may change as a study goes on.
+            f"eval/{name}-{rl_settings.steps}-{split}",
+            "eval",
+            self.settings.eval | {"max_new_tokens": rl_settings.max_new_tokens},
+            run.size,
+            init=rl,
+            puzzles=self.data.puzzles,
+            split=split,
+            step="all",
+        )
+        nodes = {"pretrain": self._pretrained(run), "sft": self._sft(run), "rl": rl, "eval": scores}
+        return {
+            "run": name,
+            "trunk": run.name(None, *PRETRAINING),
+            "seed": run.seed,
+            "arm": run.label(*POST_TRAINING) or "main",
+            # A probe tests a law that was fitted without it.
+            "probe": run.is_extra and not run.label(*POST_TRAINING),
+            "nodes": {stage: node.name for stage, node in nodes.items()},
         }
-        return self.nodes.setdefault(name, Node(name, command, changed, after, flops))
 
-    def _plain(self, value: Any) -> Any:
-        if isinstance(value, Node):
-            return str(self.out / value.name)
-        return str(value.absolute()) if isinstance(value, Path) else value
+    def _rl(self, run: Run) -> Node:
+        return self.nodes.add(
+            f"rl/{run.name(run.budget, *PRETRAINING, *POST_TRAINING)}",
+            "rl",
+            run.keys(self.settings, "rl"),
+            run.size,
+            init=self._sft(run),
+            puzzles=self.data.puzzles,
+            seed=run.seed,
+            lr_from=self._picked_rate(run, "rl"),
+        )
 
-    def _games(self) -> Node | Path:
-        given, seed = self.settings.games, self.settings.seed
-        if given is None:
-            return self._add(
-                "games/all", "games", self.settings.corpus, source="selfplay", seed=seed
+    def _sft(self, run: Run) -> Node:
+        return self.nodes.add(
+            f"sft/{run.name(run.budget, *_UP_TO_SFT)}",
+            "sft",
+            run.keys(self.settings, "sft"),
+            run.size,
+            init=self._pretrained(run),
+            traces=self._traces(run),
+            seed=run.seed,
+            lr_from=self._picked_rate(run, "sft"),
+        )
+
+    def _picked_rate(self, run: Run, stage: str) -> Node | None:
+        """One pick for each size, made on the main arm, at the first seed and a fixed budget."""
+        picking, key = self.settings.pick_rates, f"{stage}.lr"
+        if not getattr(picking, stage) or key in run.varied | run.size_keys:
+            return None
+        budget = picking.budget or min(run.grid_budgets)
+        budgets = (*run.grid_budgets, budget)
+        typical = dataclasses.replace(run, budget=budget, budgets=budgets, seed=self.settings.seed)
+        build = self._sft if stage == "sft" else self._rl
+        trials = [
+            build(dataclasses.replace(typical, varied={key: lr})) for lr in getattr(picking, stage)
+        ]
+        return self.nodes.add(
+            f"rates/{run.size}-{stage}",
+            "rates",
+            {key: self.settings.eval[key] for key in ("wandb", "device", "precision")},
+            run.size,
+            trials=trials,
+            puzzles=self.data.puzzles,
+            max_new_tokens=self.settings.rl["max_new_tokens"],
+        )
+
+    def _traces(self, run: Run) -> Node:
+        settings, keys = self.settings, run.keys(self.settings, "traces")
+        size, tokens = settings.proposer.model, settings.proposer.tokens
+        proposer = None
+        if keys["format"] != "answer":
+            proposer = self.nodes.add(
+                f"proposer/{size}-{short_count(tokens)}",
+                "pretrain",
+                settings.pretrain,
+                size,
+                games=self.data.clean_games,
+                model=size,
+                tokens=tokens,
+                seed=settings.seed + _PROPOSER_SEED_OFFSET,
             )
-        if kind_of(given) == "games":
-            return given
-        return self._add("games/all", "games", self.settings.corpus, input=given, seed=seed)
+        name = f"traces/shared+{run.label('traces')}".rstrip("+")
+        own = {"init": proposer, "puzzles": self.data.puzzles, "seed": settings.seed}
+        return self.nodes.add(name, "traces", keys, size, **own)
 
-    def _puzzles(self) -> Node | Path:
-        settings = self.settings
-        if settings.puzzles and kind_of(settings.puzzles) == "puzzles":
-            if settings.test_puzzles:
-                raise UserError("test_puzzles= cannot be added to a prepared puzzles folder.")
-            return settings.puzzles
-        keys = settings.puzzle_set
-        if settings.puzzles or settings.test_puzzles:
-            keys = keys | {"history": keys["history"] or self._plain(settings.games)}
-        inputs = {"input": settings.puzzles, "test": settings.test_puzzles, "mine": self.games}
-        return self._add("puzzles", "puzzles", keys, seed=settings.seed, **inputs)
+    def _pretrained(self, run: Run) -> Node:
+        keys, share = run.keys(self.settings, "pretrain"), self.settings.trunk_share
 
-    def _clean_games(self, run: Run | None) -> Node:
-        """The games without any that reach a validation or test position."""
-        label = run.label("corpus") if run else ""
-        varied = run.varied if run else {}
-        changes = {
-            k.removeprefix("corpus."): v for k, v in varied.items() if k.startswith("corpus.")
-        }
-        keys = defaults("games") | {"workers": self.settings.corpus["workers"]} | changes
-        name = f"games/clean+{label}".rstrip("+")
-        return self._add(name, "games", keys, input=self.games, exclude=self.puzzles)
-
-    def _pretrained(self, run: Run, keys: dict[str, Any]) -> Node:
-        games, params = self._clean_games(run), SIZES[run.size].params
-
-        def segment(folder: str, start: int, end: int, schedule: str) -> Node:
-            return self._add(
-                f"{folder}/{run.name(end, *PRETRAINING)}",
+        def stretch(folder: str, start: int, end: int, schedule: str) -> Node:
+            name = f"{folder}/{run.name(end, *PRETRAINING)}"
+            return self.nodes.get(name) or self.nodes.add(
+                name,
                 "pretrain",
                 keys | {"schedule": schedule},
-                training_flops(params, end - start),
-                games=games,
+                run.size,
+                games=self.data.games_for(run),
                 init=trunk(start) if start else None,
                 model=run.size,
                 tokens=end,
@@ -116,17 +152,15 @@ class Graph:
             # A stretch that exists keeps its start, so that a wider grid only adds nodes.
             start = self._recorded_start(f"trunk/{run.name(end, *PRETRAINING)}")
             if start is None:
+                forks = [round(share * budget) for budget in run.budgets]
                 start = max([0, *(fork for fork in forks if fork < end)])
-            return segment("trunk", start, end, "constant")
+            return stretch("trunk", start, end, "constant")
 
-        forks = [round(self.settings.trunk_share * budget) for budget in run.budgets]
-        if keys["schedule"] != "cooldown" or not self.settings.trunk_share:
-            return segment("pretrain", 0, run.budget, keys["schedule"])
+        if keys["schedule"] != "cooldown" or not share:
+            return stretch("pretrain", 0, run.budget, keys["schedule"])
         if keys["warmup_tokens"] is None:
             raise UserError("A trunk serves many budgets: give pretrain.warmup_tokens=.")
-        return segment(
-            "pretrain", round(self.settings.trunk_share * run.budget), run.budget, "cooldown"
-        )
+        return stretch("pretrain", round(share * run.budget), run.budget, "cooldown")
 
     def _recorded_start(self, name: str) -> int | None:
         def config(folder: Path) -> dict[str, Any]:
@@ -137,89 +171,3 @@ class Graph:
                 parent = config(study / name)["init"]
                 return config(study / "trunk" / Path(parent).name)["tokens"] if parent else 0
         return None
-
-    def _traces(self, run: Run) -> Node:
-        settings, keys = self.settings, run.keys(self.settings, "traces")
-        name = f"traces/shared+{run.label('traces')}".rstrip("+")
-        proposer, flops = None, 0
-        if keys["format"] != "answer":
-            size, tokens = settings.proposer.model, settings.proposer.tokens
-            proposer = self._add(
-                f"proposer/{size}-{short_count(tokens)}",
-                "pretrain",
-                settings.pretrain,
-                training_flops(SIZES[size].params, tokens),
-                games=self._clean_games(None),
-                model=size,
-                tokens=tokens,
-                seed=settings.seed + _PROPOSER_SEED_OFFSET,
-            )
-            each = 2 * (_PROMPT_TOKENS + _response_tokens(keys))
-            flops = forward_flops(SIZES[size].params, self._examples(keys) * each)
-        return self._add(
-            name, "traces", keys, flops, init=proposer, puzzles=self.puzzles, seed=settings.seed
-        )
-
-    def _run(self, run: Run) -> dict[str, Any]:
-        settings, params = self.settings, SIZES[run.size].params
-        keys = {section: run.keys(settings, section) for section in ("pretrain", *POST_TRAINING)}
-        for section, values in keys.items():  # before any arithmetic on them
-            stand_ins = {
-                key: "." for key, value in values.items() if value == "???" or key == "init"
-            }
-            checked = Node(section, section, values | stand_ins).settings(self.out)
-            keys[section] = values | {k: v for k, v in checked if isinstance(v, int | float)}
-        sft_keys, rl_keys, response = keys["sft"], keys["rl"], _response_tokens(keys["traces"])
-        name = run.name(run.budget, *PRETRAINING, *POST_TRAINING)
-
-        pretrained = self._pretrained(run, keys["pretrain"])
-        tokens = sft_keys["epochs"] * self._examples(keys["traces"]) * (_PROMPT_TOKENS + response)
-        sft = self._add(
-            f"sft/{run.name(run.budget, *PRETRAINING, 'traces', 'sft')}",
-            "sft",
-            sft_keys,
-            training_flops(params, tokens),
-            init=pretrained,
-            traces=self._traces(run),
-            seed=run.seed,
-        )
-        group = _PROMPT_TOKENS + rl_keys["group_size"] * response
-        tokens = rl_keys["steps"] * rl_keys["prompts"] * group
-        flops = forward_flops(params, tokens) + training_flops(params, tokens)
-        rl = self._add(
-            f"rl/{name}", "rl", rl_keys, flops, init=sft, puzzles=self.puzzles, seed=run.seed
-        )
-        checkpoints = 1 + -(-rl_keys["steps"] // rl_keys["eval_every"])
-        scores = self._add(
-            # The name holds the steps and the split, since both may change as a study goes on.
-            f"eval/{name}-{rl_keys['steps']}-{settings.split}",
-            "eval",
-            settings.eval | {"max_new_tokens": rl_keys["max_new_tokens"]},
-            forward_flops(params, checkpoints * 1000 * group),
-            init=rl,
-            puzzles=self.puzzles,
-            split=settings.split,
-            step="all",
-        )
-        return {
-            "run": name,
-            "trunk": run.name(None, *PRETRAINING),
-            "seed": run.seed,
-            "arm": run.label(*POST_TRAINING) or "main",
-            # A probe tests a law that was fitted without it.
-            "probe": run.is_extra and not run.label(*POST_TRAINING),
-            "nodes": {
-                "pretrain": pretrained.name,
-                "sft": sft.name,
-                "rl": rl.name,
-                "eval": scores.name,
-            },
-        }
-
-    def _examples(self, traces_keys: dict[str, Any]) -> int:
-        return traces_keys["examples"] or self.settings.puzzle_set["mined"]
-
-
-def _response_tokens(traces_keys: dict[str, Any]) -> int:
-    plies = traces_keys["first_moves"] * traces_keys["lines"] * traces_keys["plies"]
-    return round(_MOVE_TOKENS * (3 + (0 if traces_keys["format"] == "answer" else plies)))

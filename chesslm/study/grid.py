@@ -22,6 +22,7 @@ class Run:
     budget: int
     seed: int
     budgets: tuple[int, ...]  # all that branch from this run's trunk
+    grid_budgets: tuple[int, ...]  # those that its size has in the grid
     size_keys: dict[str, Any]  # as in {"rl.lr": 3e-4}; they go with the size, and name nothing
     varied: dict[str, Any]  # what sets the run apart from the study's own settings
     is_extra: bool = False
@@ -29,7 +30,9 @@ class Run:
     def label(self, *sections: str) -> str:
         """How the run departs from the study's settings within these sections."""
         varied = sorted(item for item in self.varied.items() if section_of(item[0]) in sections)
-        return "+".join(re.sub(r"[^\w.=-]+", "_", f"{key}={value}") for key, value in varied)
+        return "+".join(
+            re.sub(r"[^\w.=-]+", "_", f"{key}={value}").rstrip("_") for key, value in varied
+        )
 
     def name(self, tokens: int | None, *sections: str) -> str:
         parts = [self.size, tokens and short_count(tokens), f"s{self.seed}"]
@@ -46,21 +49,15 @@ def list_runs(settings: StudySettings) -> list[Run]:
     for key, values in axes.items():
         if not isinstance(values, list) or not values:
             raise UserError(f"sweep.{key} needs a list of values, as in [a,b].")
+        if key in ("sft.lr", "rl.lr") and getattr(settings.pick_rates, section_of(key)):
+            raise UserError(f"{key} is both swept and picked. Set pick_rates.{section_of(key)}=[].")
     points = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
     runs = []
     for size in settings.sizes:
         budgets, seeds, size_keys = _of_size(settings, size)
-        runs += [
-            Run(
-                size,
-                budget,
-                settings.seed + i,
-                budgets,
-                size_keys,
-                _departures(settings, size_keys, point),
-            )
-            for i, budget, point in itertools.product(range(seeds), budgets, points)
-        ]
+        for i, budget, point in itertools.product(range(seeds), budgets, points):
+            varied = _departures(settings, size_keys, point)
+            runs.append(Run(size, budget, settings.seed + i, budgets, budgets, size_keys, varied))
     for name, keys in settings.extra.items():
         keys = dict(keys)
         size = _checked(Size, keys.pop("size", None), f"extra.{name}.size")
@@ -68,7 +65,8 @@ def list_runs(settings: StudySettings) -> list[Run]:
         budgets, _, size_keys = _of_size(settings, size)
         varied = _departures(settings, size_keys, _changes(settings, f"extra.{name}", keys))
         on_trunk = () if any(section_of(key) in PRETRAINING for key in varied) else budgets
-        runs.append(Run(size, budget, settings.seed, (*on_trunk, budget), size_keys, varied, True))
+        forks = (*on_trunk, budget)
+        runs.append(Run(size, budget, settings.seed, forks, budgets, size_keys, varied, True))
     return runs
 
 

@@ -1,6 +1,5 @@
 """Run a graph on this machine: a worker for each GPU, or for each share of the cores."""
 
-import logging
 import multiprocessing
 import multiprocessing.connection
 import os
@@ -15,21 +14,21 @@ from tqdm import tqdm
 
 from chesslm.runs.errors import Interrupted
 from chesslm.runs.signals import deferred_signals
-from chesslm.study.node import Node
+from chesslm.study.node import SUMMARIES, Node, log_path
 
-log = logging.getLogger(__name__)
-SUMMARIES = ("fit", "report")  # they go ahead on whatever has finished
 # Imported once, before workers fork: this is seconds of each node's time.
 _PRELOAD = ["chesslm.train.rl", "chesslm.train.sft", "chesslm.train.pretrain", "hydra", "wandb"]
 _MAX_CPU_WORKERS = 8
 
 
-def run_locally(nodes: list[Node], study: Path, workers: int | None) -> list[Node]:
+def run_locally(
+    nodes: list[Node], flops: dict[str, float], study: Path, workers: int | None
+) -> list[Node]:
     """Run `nodes`, whose other inputs are done. Returns those that failed."""
     slots = _slots(workers)
     context: Any = multiprocessing.get_context("spawn" if slots[0].get("gpu") else "forkserver")
     context.set_forkserver_preload(_PRELOAD)
-    ahead = _work_ahead(nodes)
+    ahead = _work_ahead(nodes, flops)
     waiting = sorted(nodes, key=lambda node: -ahead[node.name])
     running: dict[int, tuple[Any, Node, dict[str, Any]]] = {}
     failed: list[Node] = []
@@ -85,11 +84,11 @@ def _slots(workers: int | None) -> list[dict[str, Any]]:
     ]
 
 
-def _work_ahead(nodes: list[Node]) -> dict[str, float]:
+def _work_ahead(nodes: list[Node], flops: dict[str, float]) -> dict[str, float]:
     """The FLOPs on the longest path from each node: starting those first ends the study soonest."""
     ahead: dict[str, float] = {}
     for node in reversed(nodes):
-        ahead[node.name] = ahead.get(node.name, 0) + node.flops
+        ahead[node.name] = ahead.get(node.name, 0) + flops[node.name]
         for name in node.after:
             ahead[name] = max(ahead.get(name, 0), ahead[node.name])
     return ahead
@@ -102,8 +101,9 @@ def _work(node: Node, study: Path, slot: dict[str, Any]) -> None:
     import torch
 
     torch.set_num_threads(slot["threads"])
-    node.log_path(study).parent.mkdir(parents=True, exist_ok=True)
-    with node.log_path(study).open("a", encoding="utf-8") as file:
+    log = log_path(study, node.name)
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with log.open("a", encoding="utf-8") as file:
         os.dup2(file.fileno(), sys.stdout.fileno())
         os.dup2(file.fileno(), sys.stderr.fileno())
     print("$", node.command_line(study), flush=True)

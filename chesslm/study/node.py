@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +12,8 @@ from chesslm import commands
 from chesslm.runs.errors import UserError
 from chesslm.runs.settings import PATH
 
+SUMMARIES = ("fit", "report")  # they go ahead on whatever has finished
+
 
 @dataclass(frozen=True)
 class Node:
@@ -18,7 +21,7 @@ class Node:
     command: str
     keys: dict[str, Any]  # those that differ from the command's defaults, `out` aside
     after: list[str] = field(default_factory=list)
-    flops: float = 0  # an estimate
+    size: str | None = None  # of the model that it runs
 
     def settings(self, study: Path) -> Any:
         values = defaults(self.command) | self.keys | {"out": study / self.name}
@@ -35,8 +38,44 @@ class Node:
     def command_line(self, study: Path) -> str:
         return shlex.join(["chesslm", *self.arguments(study)])
 
-    def log_path(self, study: Path) -> Path:
-        return study / "logs" / f"{self.name}.log"
+
+class Nodes(dict[str, Node]):
+    """A study's nodes by name, each after those that it needs."""
+
+    def __init__(self, out: Path) -> None:
+        super().__init__()
+        self.out = out
+
+    def add(
+        self, name: str, command: str, keys: dict[str, Any], size: str | None = None, /, **own: Any
+    ) -> Node:
+        """A node with the user's `keys` and the study's `own`, among which are its inputs."""
+        if name in self:
+            return self[name]
+        usual = defaults(command)
+        for key in keys.keys() & {*own, "out"}:
+            if keys[key] != usual[key]:
+                raise UserError(f"A study sets {command}'s {key}= itself. See its --help.")
+        values = keys | {key: self._plain(value) for key, value in own.items()}
+        if "wandb_group" in usual:
+            values["wandb_group"] = keys.get("wandb_group") or self.out.name
+        inputs = [
+            each
+            for value in own.values()
+            for each in (value if isinstance(value, list) else [value])
+        ]
+        after = [*dict.fromkeys(each.name for each in inputs if isinstance(each, Node))]
+        changed = {key: value for key, value in values.items() if value != usual.get(key)}
+        self[name] = Node(name, command, changed, after, size)
+        self[name].settings(self.out)  # a typo stops the study before anything starts
+        return self[name]
+
+    def _plain(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self._plain(item) for item in value]
+        if isinstance(value, Node):
+            return str(self.out / value.name)
+        return str(value.absolute()) if isinstance(value, Path) else value
 
 
 @functools.cache
@@ -44,14 +83,16 @@ def defaults(command: str) -> dict[str, Any]:
     return commands.compose(command, [])
 
 
+def log_path(study: Path, name: str) -> Path:
+    return study / "logs" / f"{name}.log"
+
+
 def _spell(value: Any, is_path: bool) -> str:
-    """A value in Hydra's override grammar."""
+    """A value in Hydra's override grammar. The command line quotes a lone path by itself."""
     if isinstance(value, list):
-        return f"[{','.join(_spell(item, is_path) for item in value)}]"
-    if isinstance(value, str):
-        return (
-            value
-            if is_path or value.isidentifier() or value[-1] in "kmb"
-            else commands.quoted(value)
-        )
-    return json.dumps(value)
+        return f"[{','.join(_spell(item, False) for item in value)}]"
+    if not isinstance(value, str):
+        return json.dumps(value)
+    return (
+        value if is_path or re.fullmatch(r"[\w/.:+-]+", value, re.ASCII) else commands.quoted(value)
+    )

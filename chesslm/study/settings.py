@@ -13,6 +13,7 @@ from chesslm.runs.settings import (
     Location,
     Natural,
     OptionalInput,
+    Positive,
     Settings,
     WriterSettings,
 )
@@ -25,6 +26,12 @@ Budgets = Annotated[list[Count], Field(min_length=1)]
 class Proposer(Settings):
     model: Size
     tokens: Count
+
+
+class RatePicking(Settings):
+    sft: list[Positive]
+    rl: list[Positive]
+    budget: Count | None
 
 
 class StudySettings(WriterSettings):
@@ -42,9 +49,11 @@ class StudySettings(WriterSettings):
     sweep: Annotated[Keys, OPEN]
     per_size: Annotated[dict[Size, Keys], OPEN]
     extra: Annotated[dict[str, Keys], OPEN]
+    pick_rates: RatePicking
     reuse: Annotated[Location | None, PATH]
     reuse_through: Literal["games", "pretrain", "traces", "sft"]
-    launcher: Annotated[Literal["local"], OPERATIONAL]
+    launcher: Annotated[Literal["local", "slurm"], OPERATIONAL]
+    site: Annotated[Location | None, OPERATIONAL, PATH]
     workers: Annotated[Count | None, OPERATIONAL]
     dry_run: Annotated[bool, OPERATIONAL]
     corpus: Keys

@@ -1,4 +1,4 @@
-"""`chesslm status`: where each node of a study stands."""
+"""`chesslm status`: where each node of a study stands, with either launcher."""
 
 import datetime
 from collections import Counter
@@ -6,48 +6,71 @@ from pathlib import Path
 
 from chesslm.runs import files, index
 from chesslm.runs.folder import FAILURE, MANIFEST, METRICS, is_being_written, is_done, read_manifest
+from chesslm.study import jobs
+from chesslm.study.node import SUMMARIES, log_path
 from chesslm.study.settings import StatusSettings
+
+State = tuple[str, str]  # a word, and the details
 
 
 def status(settings: StatusSettings) -> None:
-    folder = settings.input
-    if read_manifest(folder)["kind"] != "study":
-        print(*_state(folder.parent, folder.name))
+    study = settings.input
+    if read_manifest(study)["kind"] != "study":
+        print(*_state(study.parent, study.name))
         return
-    states: dict[str, tuple[str, str]] = {}
-    for node in index.read_graph(folder)["nodes"]:
-        state = _state(folder, node["name"])
-        causes = [name for name in node["after"] if states[name][0] in ("failed", "blocked")]
-        if state[0] == "queued" and causes and node["command"] not in ("fit", "report"):
+    ledger = jobs.read_ledger(study)
+    queue = jobs.queue() if ledger and not is_done(study) else {}
+    states: dict[str, State] = {}
+    for node in index.read_graph(study)["nodes"]:
+        name = node["name"]
+        state = _state(study, name)
+        if state[0] != "done" and name in ledger:
+            state = _slurm_state(study, name, ledger[name], queue)
+        causes = [parent for parent in node["after"] if states[parent][0] in ("failed", "blocked")]
+        if state[0] != "done" and causes and node["command"] not in SUMMARIES:
             state = "blocked", f"by {causes[0]}"
-        states[node["name"]] = state
+        states[name] = state
     width = max(map(len, states))
-    for name, (state_name, detail) in states.items():
-        print(f"{state_name:8} {name:{width}}  {detail}".rstrip())
-    counts = Counter(state for state, _ in states.values())
-    print(", ".join(f"{count} {state}" for state, count in counts.items()))
-    if not is_done(folder) and not is_being_written(folder):
+    for name, (word, details) in states.items():
+        print(f"{word:8} {name:{width}}  {details}".rstrip())
+    counts = Counter(word for word, _ in states.values())
+    print(", ".join(f"{count} {word}" for word, count in counts.items()))
+    if not (is_done(study) or queue.keys() & ledger.values() or is_being_written(study)):
         print("The study is not running. Run its command again to go on.")
 
 
-def cause_of_failure(study: Path, name: str) -> str:
-    note, log = study / name / FAILURE, study / "logs" / f"{name}.log"
-    texts = [path.read_text("utf-8", "replace").strip() for path in (note, log) if path.exists()]
-    cause = texts[0].splitlines()[0 if note.exists() else -1] if texts else "unknown cause"
-    return f"{cause} (log: {log})" if log.exists() else cause
+def cause_of_failure(study: Path, name: str, job: str | None = None) -> str:
+    """What the node said last, and what Slurm did, if it had a hand in it."""
+    note, log, job_log = study / name / FAILURE, log_path(study, name), study / f"slurm/{job}.out"
+    causes = _lines(note)[:1] or _lines(log)[-1:] + _lines(job_log)[-1:]
+    where = log if log.exists() or not job_log.exists() else job_log
+    return f"{'; '.join(causes) or 'it ended without a word'} (log: {where})"
 
 
-def _state(study: Path, name: str) -> tuple[str, str]:
+def _lines(path: Path) -> list[str]:
+    return path.read_text("utf-8", "replace").strip().splitlines() if path.exists() else []
+
+
+def _state(study: Path, name: str) -> State:
     folder = study / name
     if is_done(folder):
         return "done", ""
-    if not (folder / MANIFEST).exists():
-        return "queued", ""
-    if is_being_written(folder):
+    has_begun = (folder / MANIFEST).exists()
+    if has_begun and is_being_written(folder):
         return "running", _progress(folder)
     if (folder / FAILURE).exists():
         return "failed", cause_of_failure(study, name)
-    return "stopped", _progress(folder)
+    return ("stopped", _progress(folder)) if has_begun else ("queued", "")
+
+
+def _slurm_state(study: Path, name: str, job: str, queue: dict[str, jobs.Queued]) -> State:
+    if job not in queue:
+        return "failed", cause_of_failure(study, name, job)
+    if queue[job].state == "PENDING":
+        return "queued", f"job {job} ({queue[job].reason})"
+    if (study / name / FAILURE).exists():  # the rest of its pack goes on
+        return "failed", cause_of_failure(study, name)
+    return "running", f"job {job} {_progress(study / name)}"
 
 
 def _progress(folder: Path) -> str:

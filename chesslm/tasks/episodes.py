@@ -10,6 +10,7 @@ from chesslm.model.runtime import Runtime
 from chesslm.model.sampler import Request, Rollout, sample
 from chesslm.model.store import Card
 from chesslm.model.transformer import Transformer
+from chesslm.runs import ranks
 from chesslm.runs.folder import digest_of
 from chesslm.runs.seeds import seed_of
 from chesslm.tasks.chess import ChessTask
@@ -59,7 +60,9 @@ def attempt(
         for problem, prompt, seed in zip(problems, prompts, seeds, strict=True)
     ]
     limit = int(min(sampling.max_new_tokens, max(map(task.token_limit, problems))))
-    groups = sample(model, runtime, requests, limit, sampling.temperature, task.pause_tokens)
+    own = ranks.share(requests)
+    sampled = sample(model, runtime, own, limit, sampling.temperature, task.pause_tokens)
+    groups = ranks.gather_shares(sampled)
     return [
         Attempts(problem, prompt, group, [task.judge(problem, each.tokens) for each in group])
         for problem, prompt, group in zip(problems, prompts, groups, strict=True)

@@ -10,6 +10,7 @@ from torch import Tensor
 from chesslm.model.batch import Batch, Group, within_budget
 from chesslm.model.sampler import Rollout
 from chesslm.model.transformer import Transformer
+from chesslm.runs import ranks
 from chesslm.tasks.episodes import Attempts
 from chesslm.train.learner import Learner
 from chesslm.train.loop import Metrics
@@ -55,14 +56,14 @@ def update(
     for _ in range(settings.updates):
         metrics: Metrics = learner.update(micros, loss_of, settings.lr)
 
-    if micros:
+    if is_needed_P.any():
         # Above rounding, this gap means that sampler and trainer disagree about the policy.
         metrics["logprob_gap"] = _mean(
             micros, lambda m: (m.old_logprob_N - m.sampler_logprob_N).abs()
         )
     if settings.kl_coef:
         metrics["kl"] = _mean(micros, lambda m: kl_estimate(m.old_logprob_N, m.reference_logprob_N))
-    return metrics, sum(len(micro.batch.tokens_N) for micro in micros)
+    return metrics, sum(ranks.gather(sum(len(micro.batch.tokens_N) for micro in micros)))
 
 
 def measure_kl(
@@ -84,7 +85,7 @@ def pack(
     is_needed_P: Sequence[bool],
     loss_average: str,
 ) -> list[MicroBatch]:
-    """Micro-batches of the needed groups. Averages are over all groups, needed or not."""
+    """This rank's share of the needed groups. Averages are over all groups, needed or not."""
     sampled_PG = np.array([[each.is_sampled.sum() for each in group.rollouts] for group in groups])
     if loss_average == "token":
         weight_PG = np.full(sampled_PG.shape, 1 / sampled_PG.sum())
@@ -101,7 +102,7 @@ def pack(
         for run in within_budget(members, (len(each.tokens) for each in rollouts), room):
             parts.append((Group.answering(prompt, [each.tokens for each, _, _ in run]), run))
 
-    micros = []
+    micros, parts = [], list(ranks.share(parts))
     for some in within_budget(parts, (group.size for group, _ in parts), budget):
         columns = [
             (np.full(len(each.tokens), advantage), weight * each.is_sampled, each.logprobs)
@@ -120,4 +121,6 @@ def _score(learner: Learner, model: Transformer, micro: MicroBatch, temperature:
 
 def _mean(micros: Sequence[MicroBatch], values_of: Callable) -> float:
     """The mean of a per-token quantity over sampled tokens."""
-    return torch.cat([values_of(micro)[micro.weight_N > 0] for micro in micros]).mean().item()
+    own = [values_of(micro)[micro.weight_N > 0] for micro in micros]
+    totals = ranks.gather((sum(x.sum().item() for x in own), sum(map(len, own))))
+    return sum(total for total, _ in totals) / sum(count for _, count in totals)

@@ -1,16 +1,17 @@
-"""A model with its optimizers: one gradient update, for any stage."""
+"""A model with its optimizers, on one device or many: one gradient update, for any stage."""
 
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import torch
-from lightning.fabric import Fabric
-from lightning.fabric.plugins.environments import LightningEnvironment
 from torch import Tensor
 
+from chesslm.model import parallel
+from chesslm.model.batch import Batch, Group
 from chesslm.model.runtime import Runtime, memory_advice
 from chesslm.model.transformer import Transformer
+from chesslm.runs import ranks
 from chesslm.runs.errors import UserError
 from chesslm.train.optimizers import build_optimizers
 from chesslm.train.settings import TrainSettings
@@ -22,34 +23,35 @@ class Learner:
     def __init__(self, model: Transformer, runtime: Runtime, settings: TrainSettings) -> None:
         self.model, self.runtime, self.settings = model, runtime, settings
         self.micro_tokens = runtime.micro_tokens(model.shape)
-        self.fabric = Fabric(
-            accelerator=runtime.device.type,
-            devices=1,
-            precision="bf16-mixed" if runtime.precision == "bf16" else "32-true",
-            plugins=LightningEnvironment(),
-        )
+        self.is_sharded = getattr(settings, "fsdp", False) and ranks.world_size() > 1
+        self.fabric = parallel.launch(runtime, self.is_sharded)
         # The model's forward pass, on the device and in mixed precision; the weights stay fp32.
         self.logprobs = self.fabric.setup_module(model)
         self.optimizers = build_optimizers(
             model, settings.optimizer, settings.weight_decay, runtime.dtype
         )
-        for parameter in model.parameters():  # a step with nothing to learn still has momentum
-            parameter.grad = torch.zeros_like(parameter)
 
     def update(
         self, micro_batches: Sequence[M], loss_of: Callable[[M], Tensor], lr: float
     ) -> dict[str, float]:
-        """One step down the sum of the losses, each already divided by the whole batch's count."""
-        self.model.zero_grad(set_to_none=False)
+        """One step down the sum of all ranks' losses, each divided by the whole batch's count."""
+        self.model.zero_grad()
         total = torch.zeros((), device=self.runtime.device)
+        # Ranks keep in step: one with less to do, or nothing, runs passes that add nothing.
+        passes = max(1, *ranks.gather(len(micro_batches)))
         with memory_advice("micro_tokens", self.micro_tokens):
-            for micro_batch in micro_batches:
-                loss = loss_of(micro_batch)
-                self.fabric.backward(loss)
+            for i in range(passes):
+                can_wait = ranks.world_size() > 1 and not self.is_sharded and i < passes - 1
+                with self.fabric.no_backward_sync(self.logprobs, enabled=can_wait):
+                    loss = loss_of(micro_batches[i]) if i < len(micro_batches) else self._no_loss()
+                    self.fabric.backward(loss * ranks.world_size())  # ranks' gradients are averaged
                 total += loss.detach()
-        parameters = self.model.parameters()
-        norm = torch.nn.utils.clip_grad_norm_(parameters, self.settings.grad_clip, foreach=True)
-        metrics = {"loss": total.item(), "grad_norm": norm.item(), "lr": lr}
+        norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.grad_clip)
+        metrics = {
+            "loss": sum(ranks.gather(total.item())),
+            "grad_norm": parallel.whole(norm).item(),
+            "lr": lr,
+        }
         if not all(map(math.isfinite, metrics.values())):
             raise UserError(f"Training diverged: {metrics}. Try a lower lr=, with a new out=.")
         for optimizer in self.optimizers:
@@ -58,10 +60,32 @@ class Learner:
             optimizer.step()
         return metrics
 
-    def optimizer_state(self) -> list[dict[str, Any]]:
-        return [optimizer.state_dict()["state"] for optimizer in self.optimizers]
+    def _no_loss(self) -> Tensor:
+        return 0 * self.logprobs(Batch([Group((), [[0, 0, 0]])]).to(self.runtime.device)).sum()
 
-    def load_optimizer_state(self, states: list[dict[str, Any]]) -> None:
+    def weights(self) -> dict[str, Tensor]:
+        """Whole, like the optimizers' state, so that any number of devices can load them."""
+        return parallel.whole(self.model.state_dict())
+
+    def load_weights(self, weights: dict[str, Tensor]) -> None:
+        own = self.model.state_dict()
+        self.model.load_state_dict({k: parallel.laid_out_like(weights[k], own[k]) for k in own})
+
+    def trained_model(self) -> Transformer:
+        """A model that each rank can run alone."""
+        if not self.is_sharded:
+            return self.model
+        return Transformer.from_weights(self.model.shape, self.weights(), self.runtime.device)
+
+    def optimizer_state(self) -> list[dict[int, Any]]:
+        return [parallel.whole(optimizer.state_dict()["state"]) for optimizer in self.optimizers]
+
+    def load_optimizer_state(self, states: list[dict[int, Any]]) -> None:
         """Take the moments only: the rate and the decay are this run's own."""
         for optimizer, state in zip(self.optimizers, states, strict=True):
-            optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+            parameters = [p for group in optimizer.param_groups for p in group["params"]]
+            laid_out = {
+                index: {k: parallel.laid_out_like(v, parameters[index]) for k, v in moments.items()}
+                for index, moments in state.items()
+            }
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": laid_out})

@@ -3,7 +3,7 @@
 A step must depend on nothing but its number and the saved state. Resuming is then exact.
 """
 
-import logging
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -11,18 +11,17 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-import torch
 from tqdm import tqdm
 
-from chesslm.runs import files
+from chesslm.runs import ranks
 from chesslm.runs.errors import Interrupted
 from chesslm.runs.folder import Folder
 from chesslm.runs.settings import GROWS
 from chesslm.runs.signals import deferred_signals
 from chesslm.runs.tracking import Tracker
+from chesslm.train import checkpoints
 from chesslm.train.learner import Learner
 
-log = logging.getLogger(__name__)
 Metrics = dict[str, Any]
 T = TypeVar("T")
 
@@ -40,15 +39,18 @@ def train(
     """Take steps 0 to `steps` - 1. `totals` holds the stage's running counts, and is saved too."""
     settings = learner.settings
     totals["seconds"] = 0.0
-    done = _resume(learner, folder, totals)
+    done = checkpoints.resume(learner, folder, totals)
     saved_at = time.monotonic()
     # In a log file, a line every half minute stands in for the bar.
-    pace = 0.1 if sys.stderr.isatty() else 30
-    with (
-        deferred_signals() as signals,
-        Tracker(stage, settings, facts) as tracker,
-        tqdm(total=steps, initial=done, desc=stage, unit="step", mininterval=pace) as bar,
-    ):
+    bar = tqdm(
+        total=steps,
+        initial=done,
+        desc=stage,
+        unit="step",
+        mininterval=0.1 if sys.stderr.isatty() else 30,
+        disable=not ranks.is_main(),
+    )
+    with deferred_signals() as signals, Tracker(stage, settings, facts) as tracker, bar:
 
         def record(metrics: Metrics) -> None:
             line = {"step": done, "steps": steps} | metrics
@@ -68,43 +70,17 @@ def train(
             bar.update()
 
             minutes = (time.monotonic() - saved_at) / 60
-            if (
-                signals
-                or (settings.checkpoint_every and done % settings.checkpoint_every == 0)
-                or (settings.checkpoint_minutes and minutes >= settings.checkpoint_minutes)
-                or (done == steps and settings.keys_marked(GROWS))
-            ):
-                _save(learner, folder, done, totals)
+            is_overdue = minutes >= (settings.checkpoint_minutes or math.inf)
+            # Ranks must agree, though a signal may reach only one and their clocks differ.
+            stop, is_overdue = max(ranks.gather((max(signals, default=0), is_overdue)))
+            is_due = settings.checkpoint_every and done % settings.checkpoint_every == 0
+            may_grow = done == steps and settings.keys_marked(GROWS)
+            if stop or is_overdue or is_due or may_grow:
+                checkpoints.save(learner, folder, done, totals)
                 saved_at = time.monotonic()
-            if signals:
-                raise Interrupted(signals[0])
-
-
-def _save(learner: Learner, folder: Folder, step: int, totals: dict[str, Any]) -> None:
-    state = {
-        "step": step,
-        "model": learner.model.state_dict(),
-        "optimizers": learner.optimizer_state(),
-        "totals": totals,
-        "log_sizes": folder.log_sizes(),
-    }
-    with files.atomic(folder.state / "latest.pt") as partial:
-        torch.save(state, partial)
-
-
-def _resume(learner: Learner, folder: Folder, totals: dict[str, Any]) -> int:
-    """Restore the latest checkpoint, if there is one. Returns the steps that it had taken."""
-    path = folder.state / "latest.pt"
-    if not path.exists():
-        folder.rewind_logs({})
-        return 0
-    state = torch.load(path, map_location="cpu", weights_only=True)
-    learner.model.load_state_dict(state["model"])
-    learner.load_optimizer_state(state["optimizers"])
-    totals.update(state["totals"])
-    folder.rewind_logs(state["log_sizes"])
-    log.info("Resuming after step %d.", state["step"])
-    return state["step"]
+            if stop:
+                ranks.gather(None)  # a rank that left first would get the main one killed mid-save
+                raise Interrupted(stop)
 
 
 @contextmanager

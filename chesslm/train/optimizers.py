@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import AdamW, Optimizer
 
+from chesslm.model import parallel
 from chesslm.model.transformer import Transformer
 
 # Newton-Schulz coefficients from Jordan et al., "Muon" (2024).
@@ -42,7 +43,7 @@ class Muon(Optimizer):
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
             matrices, lr, beta = group["params"], group["lr"], group["momentum"]
-            gradients = torch.stack([matrix.grad for matrix in matrices])
+            gradients = torch.stack([parallel.whole(matrix.grad) for matrix in matrices])
             state = self.state[matrices[0]]
             if not state:
                 state["momentum"] = torch.zeros_like(gradients)
@@ -50,7 +51,8 @@ class Muon(Optimizer):
             updates = orthogonalise(gradients.lerp_(momentum, beta).to(self.dtype))
             scale = _UPDATE_RMS * max(matrices[0].shape) ** 0.5
             for matrix, update in zip(matrices, updates, strict=True):
-                matrix.mul_(1 - lr * group["weight_decay"]).add_(update, alpha=-lr * scale)
+                matrix.mul_(1 - lr * group["weight_decay"])
+                matrix.add_(parallel.laid_out_like(update, matrix), alpha=-lr * scale)
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:

@@ -1,20 +1,22 @@
 """`chesslm pretrain`: next-token prediction on games, from scratch or on from a trunk."""
 
+import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from chesslm.data.shards import Corpus
 from chesslm.measure.loss import validation_games, validation_losses
-from chesslm.model.batch import Batch, pack_rows
+from chesslm.model.batch import Batch, Tokens, pack_rows
 from chesslm.model.runtime import Runtime
 from chesslm.model.sizes import SIZES, training_flops
 from chesslm.model.store import Card, load_model, save_model
 from chesslm.model.transformer import Transformer
-from chesslm.runs import files
+from chesslm.runs import ranks
 from chesslm.runs.errors import UserError
 from chesslm.runs.folder import Folder, Result, digest_of, read_result
-from chesslm.train import schedules
+from chesslm.train import checkpoints, schedules
 from chesslm.train.learner import Learner
 from chesslm.train.loop import Metrics, prefetching, train
 from chesslm.train.settings import PretrainSettings
@@ -29,7 +31,7 @@ def pretrain(settings: PretrainSettings, folder: Folder) -> Result:
     games = read_result(settings.games, "games")
     val_games = validation_games(settings.games, settings.val_tokens)
     learner, parent = _starting_point(settings, runtime)
-    model, start = learner.model, parent["pretraining"]["tokens"]
+    start = parent["pretraining"]["tokens"]
     # A branch reads on where its trunk stopped, in the trunk's order, so no game comes twice.
     corpus = digest_of(settings.games)
     reading = parent["reading"].get(corpus, {"seed": settings.seed, "next_game": 0})
@@ -44,18 +46,19 @@ def pretrain(settings: PretrainSettings, folder: Folder) -> Result:
         max_epochs=settings.max_epochs,
     )
 
-    def micro_batches(step: int) -> list[Batch]:
-        return pack_rows(stream.rows(step), learner.micro_tokens, runtime.is_gpu)
+    def batch_at(step: int) -> tuple[list[Batch], int]:
+        return pack_step(learner, stream.rows(step))
 
     def take_step(step: int) -> Metrics:
         before, after = (start + bound for bound in stream.bounds[step : step + 2])
         lr = settings.lr * rate_share(settings, start, (before + after) / 2)
-        return next_token_update(learner, fetch(step), lr) | {"tokens": after}
+        return next_token_update(learner, *fetch(step), lr) | {"tokens": after}
 
     totals: dict[str, Any] = {}
-    with prefetching(micro_batches, stream.steps) as fetch:
+    with prefetching(batch_at, stream.steps) as fetch:
         train("pretrain", learner, folder, stream.steps, take_step, totals, {})
 
+    model = learner.trained_model()
     facts = {
         "model": parent["pretraining"]["model"],
         "params": model.shape.params,
@@ -72,8 +75,9 @@ def pretrain(settings: PretrainSettings, folder: Folder) -> Result:
         "excluded": [d for d in games["excluded"] if not start or d in parent["excluded"]],
     }
     if settings.schedule == "constant":
-        with files.atomic(folder.path / OPTIMIZER) as partial:
-            torch.save(learner.optimizer_state(), partial)
+        state = learner.optimizer_state()
+        if ranks.is_main():
+            checkpoints.write(folder.path / OPTIMIZER, state)
     return facts | {
         "steps": stream.steps,
         "tokens_per_second": (settings.tokens - start) / totals["seconds"],
@@ -83,9 +87,14 @@ def pretrain(settings: PretrainSettings, folder: Folder) -> Result:
     }
 
 
-def next_token_update(learner: Learner, batches: list[Batch], lr: float) -> Metrics:
+def pack_step(learner: Learner, rows: Sequence[Tokens]) -> tuple[list[Batch], int]:
+    """This rank's micro-batches, and the count of all ranks' targets."""
+    batches = pack_rows(ranks.share(rows), learner.micro_tokens, learner.runtime.is_gpu)
+    return batches, sum(len(row) - 1 for row in rows)
+
+
+def next_token_update(learner: Learner, batches: list[Batch], count: int, lr: float) -> Metrics:
     """The pretraining loss: mean negative log-likelihood over the whole step's targets."""
-    count = sum(batch.outputs for batch in batches)
     device = learner.runtime.device
     return learner.update(batches, lambda b: -learner.logprobs(b.to(device)).sum() / count, lr)
 
@@ -109,7 +118,8 @@ def _starting_point(settings: PretrainSettings, runtime: Runtime) -> tuple[Learn
     if settings.init is None:
         size = settings.model or DEFAULT_SIZE
         torch.manual_seed(settings.seed)
-        model = Transformer(SIZES[size])
+        layers = settings.layers or SIZES[size].layers
+        model = Transformer(dataclasses.replace(SIZES[size], layers=layers))
         if runtime.compile:
             model.compile_blocks()
         nothing = {"pretraining": {"model": size, "tokens": 0}, "reading": {}, "synthetic": False}
@@ -123,8 +133,9 @@ def _starting_point(settings: PretrainSettings, runtime: Runtime) -> tuple[Learn
             f"tokens= counts what {settings.init} has seen: it must exceed {trunk['tokens']:,}."
         )
     model, card = load_model(settings.init, runtime)
+    if settings.layers not in (None, model.shape.layers):
+        raise UserError(f"layers={settings.layers}, but {settings.init} has {model.shape.layers}.")
     learner = Learner(model, runtime, settings)
     if card["optimizer"] == settings.optimizer and (settings.init / OPTIMIZER).exists():
-        state = torch.load(settings.init / OPTIMIZER, map_location="cpu", weights_only=True)
-        learner.load_optimizer_state(state)
+        learner.load_optimizer_state(checkpoints.read(settings.init / OPTIMIZER))
     return learner, card

@@ -1,7 +1,6 @@
 """`chesslm rl`: GRPO on puzzles, with validation scores along the way."""
 
 import functools
-import json
 from collections import Counter
 from typing import Any
 
@@ -22,6 +21,7 @@ from chesslm.tasks.protocol import Problem
 from chesslm.train import grpo, objectives
 from chesslm.train.learner import Learner
 from chesslm.train.loop import Metrics, train
+from chesslm.train.rates import with_picked_rate
 from chesslm.train.settings import RlSettings
 
 _GROUPS_SAVED = 4
@@ -29,7 +29,7 @@ _GROUPS_FOR_KL = 16
 
 
 def reinforce(settings: RlSettings, folder: Folder) -> Result:
-    run = RlRun(settings, folder)
+    run = RlRun(with_picked_rate(settings), folder)
     facts = {"pretraining": run.card["pretraining"]}
     train(
         "rl",
@@ -43,6 +43,7 @@ def reinforce(settings: RlSettings, folder: Folder) -> Result:
     )
     return {
         "steps": settings.steps,
+        "lr": run.settings.lr,
         "flops": run.totals["flops"],
         "executed_flops": run.totals["executed_flops"],
         "rollouts": run.totals["rollouts"],
@@ -84,6 +85,9 @@ class RlRun:
         seeds = [seed_of(settings.seed, "rollouts", step, i) for i in range(len(problems))]
         groups = attempt(self.model, self.runtime, self.task, problems, sampling, seeds)
         reward_PG = torch.tensor([[float(self.reward(o)) for o in g.outcomes] for g in groups])
+        if settings.shuffle_rewards:
+            rng = np.random.default_rng(seed_of(settings.seed, "control", step))
+            reward_PG = torch.from_numpy(rng.permuted(reward_PG.numpy()))
         advantage_PG = self.advantage(reward_PG)
 
         metrics = _describe(groups, reward_PG, advantage_PG)
@@ -121,14 +125,10 @@ class RlRun:
         self, step: int, groups: list[Attempts], reward_PG: Tensor, advantage_PG: Tensor
     ) -> Metrics:
         """Save some rollouts to read, and measure the KL if the loss will not."""
-        with (self.folder.path / ROLLOUTS).open("a", encoding="utf-8") as file:
-            for p, group in enumerate(groups[:_GROUPS_SAVED]):
-                for g, line in enumerate(group.readable(self.task)):
-                    credit = {
-                        "reward": reward_PG[p, g].item(),
-                        "advantage": advantage_PG[p, g].item(),
-                    }
-                    file.write(json.dumps({"step": step} | line | credit) + "\n")
+        for p, group in enumerate(groups[:_GROUPS_SAVED]):
+            for g, line in enumerate(group.readable(self.task)):
+                credit = {"reward": reward_PG[p, g].item(), "advantage": advantage_PG[p, g].item()}
+                self.folder.log({"step": step} | line | credit, ROLLOUTS)
         if self.settings.kl_coef:
             return {}
         some = groups[:_GROUPS_FOR_KL]

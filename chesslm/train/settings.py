@@ -10,6 +10,7 @@ from chesslm.runs.settings import (
     OPERATIONAL,
     Count,
     Input,
+    Inputs,
     Natural,
     OptionalInput,
     Positive,
@@ -21,6 +22,8 @@ NonNegative = Annotated[float, Field(ge=0)]
 
 
 class TrainSettings(TrackedSettings, RuntimeSettings):
+    uses_all_ranks = True
+
     optimizer: Literal["adamw", "muon"]
     lr: Positive
     weight_decay: NonNegative
@@ -34,6 +37,7 @@ class PretrainSettings(TrainSettings):
     games: Input
     init: OptionalInput
     model: Size | None
+    layers: Count | None
     tokens: Count
     batch_tokens: Count
     context: Count
@@ -43,6 +47,7 @@ class PretrainSettings(TrainSettings):
     cooldown_share: Annotated[float, Field(gt=0, le=1)]
     max_epochs: Count
     val_tokens: Count
+    fsdp: Annotated[bool, OPERATIONAL]
 
 
 class TracesSettings(TrackedSettings, RuntimeSettings):
@@ -68,8 +73,10 @@ class SftSettings(TrainSettings):
     epochs: Count
     batch_examples: Count
     context: Count
-    warmup_share: Share
+    warmup_share: Annotated[float, Field(ge=0, lt=1)]
     final_lr_share: Share
+    lr_from: OptionalInput
+    fsdp: Annotated[bool, OPERATIONAL]
 
 
 class RlSettings(TrainSettings):
@@ -81,13 +88,23 @@ class RlSettings(TrainSettings):
     temperature: Positive
     max_new_tokens: Count
     reward: str
+    shuffle_rewards: bool
     advantage: str
     policy_loss: str
     loss_average: Literal["token", "sequence"]
     clip: Positive
     kl_coef: NonNegative
     updates: Count
+    lr_from: OptionalInput
     eval_every: Count
     eval_puzzles: Count | None
     eval_samples: Count
     inspect_every: Annotated[Count, OPERATIONAL]
+
+
+class RatesSettings(TrackedSettings, RuntimeSettings):
+    trials: Annotated[Inputs, Field(min_length=2)]
+    puzzles: Input
+    samples: Count
+    max_new_tokens: Count
+    limit: Count | None

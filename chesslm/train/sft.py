@@ -14,6 +14,7 @@ from chesslm.model.batch import Batch, Group, within_budget
 from chesslm.model.runtime import Runtime
 from chesslm.model.sizes import training_flops
 from chesslm.model.store import load_model, save_model
+from chesslm.runs import ranks
 from chesslm.runs.errors import UserError
 from chesslm.runs.folder import Folder, Result, read_result
 from chesslm.runs.seeds import seed_of
@@ -21,6 +22,7 @@ from chesslm.tasks.episodes import task_of
 from chesslm.train import schedules
 from chesslm.train.learner import Learner
 from chesslm.train.loop import Metrics, prefetching, train
+from chesslm.train.rates import with_picked_rate
 from chesslm.train.settings import SftSettings
 from chesslm.train.traces import TRACES
 
@@ -34,6 +36,7 @@ class MicroBatch(NamedTuple):
 
 
 def finetune(settings: SftSettings, folder: Folder) -> Result:
+    settings = with_picked_rate(settings)
     runtime = Runtime(settings)
     traces = read_result(settings.traces, "traces")
     stored = pq.read_table(settings.traces / TRACES).to_pylist()
@@ -84,25 +87,27 @@ def finetune(settings: SftSettings, folder: Folder) -> Result:
         "examples": len(examples),
         "dropped": len(stored) - len(examples),
         "steps": steps,
+        "lr": settings.lr,
         "tokens": tokens,
         "flops": flops,
         # The study pads every example to the context, and counts the padding.
         "padded_flops": training_flops(params, settings.epochs * len(examples) * settings.context),
         "precision": runtime.precision,
         "synthetic": card["synthetic"],
-        "weights_sha256": save_model(folder.path, model, card | {"sft_flops": flops}),
+        "weights_sha256": save_model(folder.path, learner.trained_model(), card),
     }
 
 
 def pack_examples(examples: list[Example], max_tokens: int, pin_memory: bool) -> list[MicroBatch]:
-    """Micro-batches whose weights give the mean over all these examples' supervised tokens."""
+    """This rank's micro-batches, weighted for a mean over all the examples' supervised tokens."""
+    own = ranks.share(examples)
     count = sum(sum(example["is_supervised"]) for example in examples)
     return [
         MicroBatch(
             Batch([Group.answering(e["prompt"], [e["response"]]) for e in run], pin_memory),
             torch.tensor([flag for e in run for flag in e["is_supervised"]]) / count,
         )
-        for run in within_budget(examples, map(_length, examples), max_tokens)
+        for run in within_budget(own, map(_length, own), max_tokens)
     ]
 
 

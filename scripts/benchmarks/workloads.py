@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 from chesslm import commands
-from chesslm.model.batch import pack_rows
 from chesslm.model.runtime import Runtime
 from chesslm.model.sampler import Request, sample
 from chesslm.model.sizes import SIZES
@@ -19,7 +18,7 @@ from chesslm.rules.tokens import PRETRAIN_VOCAB_SIZE
 from chesslm.tasks.episodes import Attempts
 from chesslm.train import grpo, objectives
 from chesslm.train.learner import Learner
-from chesslm.train.pretrain import next_token_update
+from chesslm.train.pretrain import next_token_update, pack_step
 
 
 def build_learner(command: str, size: str, **keys: Any) -> Learner:
@@ -42,8 +41,7 @@ def random_rows(lengths: Sequence[int] | np.ndarray) -> list[list[int]]:
 
 
 def pretrain_step(learner: Learner, rows: np.ndarray) -> dict[str, float]:
-    batches = pack_rows(rows, learner.micro_tokens, learner.runtime.is_gpu)
-    return next_token_update(learner, batches, lr=1e-4)
+    return next_token_update(learner, *pack_step(learner, list(rows)), lr=1e-4)
 
 
 def reward_of(tokens: Sequence[int]) -> float:

@@ -3,25 +3,12 @@ import subprocess
 import sys
 
 import pytest
-import yaml
 
 from chesslm import cli, commands
 from chesslm.runs.errors import UserError
 from chesslm.runs.files import read_json
+from chesslm.study import data_nodes, estimates
 from chesslm.study.graph import Graph
-
-TINY = {
-    "sizes": ["100k"],
-    "budgets": [4000, 16000],
-    "proposer": {"model": "100k", "tokens": 3000},
-    "corpus": {"games": 700, "mine_share": 0.5, "val_share": 0.02},
-    "puzzle_set": {"mined": 60, "mate_shares": [1, 0, 0], "val_share": 0.2, "test_share": 0.2},
-    "pretrain": {"batch_tokens": 1000, "warmup_tokens": 1000, "val_tokens": 1000},
-    "traces": {"first_moves": 2, "lines": 1, "plies": 1},
-    "sft": {"epochs": 1},
-    "rl": {"steps": 2, "prompts": 4, "eval_every": 1, "max_new_tokens": 12, "eval_samples": 2},
-    "eval": {"samples": 2},
-}
 
 
 def graph_of(*words):
@@ -30,13 +17,6 @@ def graph_of(*words):
 
 def run(*words):
     return subprocess.run([sys.executable, "-m", "chesslm", *words], capture_output=True, text=True)
-
-
-@pytest.fixture(scope="module")
-def preset(tmp_path_factory):
-    path = tmp_path_factory.mktemp("preset") / "tiny.yaml"
-    path.write_text(yaml.safe_dump(TINY))
-    return f"study={path}"
 
 
 @pytest.fixture(scope="module")
@@ -148,3 +128,50 @@ def test_mistakes_are_caught_before_anything_runs(word, message, tmp_path):
     with pytest.raises(UserError, match=message):
         cli.run(["study", word, "dry_run=true", f"out={tmp_path / 'study'}"])
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["quick", "laptop", "gpu", "paper"])
+def test_every_preset_has_a_dry_run(name, capsys):
+    cli.run(["study", f"study={name}", "dry_run=true"])
+    assert "GB of disk" in capsys.readouterr().out.splitlines()[-1]
+
+
+def test_a_dry_run_counts_pretraining_exactly_and_warns_of_a_small_corpus(caplog):
+    graph = graph_of("sizes=[5m]", "budgets=[1e9,4e9]", "traces.format=answer")
+    costs = estimates.estimate(graph)
+    flops = sum(costs[name].flops for name in costs if graph.nodes[name].command == "pretrain")
+    assert flops == 6 * 5_137_408 * (4e9 + 0.25e9)  # the trunk is shared
+    estimates.warn_if_corpus_is_small(graph_of())
+    assert not caplog.text
+    estimates.warn_if_corpus_is_small(graph)
+    assert "needs 4e+09 tokens" in caplog.text
+
+
+def test_large_files_and_months_are_read_side_by_side(tmp_path, monkeypatch):
+    months = graph_of("corpus.source=lichess", "corpus.months=2022-11..2023-01")
+    assert months.nodes["games/all"].after == ["games/2022-11", "games/2022-12", "games/2023-01"]
+
+    (tmp_path / "pgn").mkdir()
+    for name, moves in (("a, b", "1. e4 e5 *"), ("c", "1. d4 *\n\n1. e4 e5 *")):
+        (tmp_path / "pgn" / f"{name}.pgn").write_text(moves)
+    monkeypatch.setattr(data_nodes, "PARALLEL_BYTES", 1)
+    graph = graph_of(f"games={tmp_path / 'pgn'}", "corpus.unique=moves", f"out={tmp_path / 's'}")
+    for name in (*graph.nodes["games/all"].after, "games/all"):
+        cli.run(graph.nodes[name].arguments(graph.out))
+    assert len(graph.nodes["games/all"].after) == 2
+    assert read_json(graph.out / "games/all/result.json")["games"] == 2
+
+
+def test_each_size_gets_equal_trials_and_its_own_rates():
+    graph = graph_of("study=laptop")
+    for size in ("100k", "300k", "1m"):
+        for stage in ("sft", "rl"):
+            assert len(graph.nodes[f"rates/{size}-{stage}"].keys["trials"]) == 3
+    for run in graph.runs:
+        for stage in ("sft", "rl"):
+            assert (
+                f"rates/{run['run'].partition('-')[0]}-{stage}"
+                in graph.nodes[run["nodes"][stage]].after
+            )
+    assert graph.nodes["games/clean+corpus.max_elo=1500"].keys["val"].endswith("games/clean")
+    assert sum(run["probe"] for run in graph.runs) == 2

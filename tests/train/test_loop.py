@@ -1,9 +1,11 @@
 import os
+import resource
 import signal
 
 import pytest
+import torch
 
-from chesslm.runs.errors import Interrupted
+from chesslm.runs.errors import Interrupted, UserError
 from chesslm.runs.files import read_jsonl
 from chesslm.train.learner import Learner
 
@@ -51,3 +53,62 @@ def test_a_stopped_or_crashed_stage_resumes_exactly(chesslm, stage, tmp_path, mo
     assert chesslm(command, **keys, out=out)["weights_sha256"] == whole["weights_sha256"]
     assert len(calls) == whole["steps"] + 3
     assert timeless_logs(out) == timeless_logs(tmp_path / "whole")
+
+
+@pytest.fixture
+def begun(chesslm, games, tmp_path, monkeypatch):
+    """A run that crashed after step 5, a way to go on with it, and the hash it should reach."""
+    keys = {"games": games, "model": "100k", "tokens": 4200, "batch_tokens": 600, "val_tokens": 500}
+    expected = chesslm("pretrain", **keys, out=tmp_path / "whole")["weights_sha256"]
+    out, update = tmp_path / "begun", Learner.update
+
+    def go_on():
+        return chesslm("pretrain", checkpoint_every=1, **keys, out=out)["weights_sha256"]
+
+    with monkeypatch.context() as patch, pytest.raises(StopIteration):
+        turns = iter(range(5))
+        patch.setattr(Learner, "update", lambda *a: (next(turns), update(*a))[1])
+        go_on()
+    return out, go_on, expected
+
+
+class Hostile:
+    def __reduce__(self):
+        return os.mkdir, ("ran",)
+
+
+def test_damaged_checkpoints_are_passed_over_and_run_no_code(begun, caplog, monkeypatch):
+    out, go_on, expected = begun
+    monkeypatch.chdir(out.parent)
+    third, fourth, fifth = sorted((out / "state").iterdir())
+    assert third.name == "step-000000003.pt"
+    torch.save(Hostile(), fifth)
+    flipped = bytearray(fourth.read_bytes())
+    flipped[len(flipped) // 2] ^= 1
+    fourth.write_bytes(flipped)
+    with caplog.at_level("INFO", "chesslm"):
+        assert go_on() == expected
+    assert caplog.text.count("is damaged") == 2 and "after step 3" in caplog.text
+    assert [line["step"] for line in read_jsonl(out / "metrics.jsonl")] == [*range(1, 8)]
+    assert not (out.parent / "ran").exists()
+
+
+def test_a_full_disk_is_one_error_and_keeps_the_last_good_state(begun):
+    out, go_on, expected = begun
+    before = {path.name: path.read_bytes() for path in (out / "state").iterdir()}
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, limits[1]))
+    try:
+        with pytest.raises(UserError, match=r"Cannot write in .* Make room"):
+            go_on()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert {path.name: path.read_bytes() for path in (out / "state").iterdir()} == before
+    assert go_on() == expected
+
+
+def test_altered_weights_are_refused(chesslm, begun, traces, tmp_path):
+    weights = tmp_path / "whole" / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-4] + bytes(4))
+    with pytest.raises(UserError, match="has changed since it was written"):
+        chesslm("sft", init=tmp_path / "whole", traces=traces, out=tmp_path / "sft")

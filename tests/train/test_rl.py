@@ -168,3 +168,15 @@ def test_games_not_cleaned_of_the_puzzles_draw_a_warning(
         assert "exclude=" not in caplog.text
         assert chesslm("rl", init=tmp_path / "m", **keys, out=tmp_path / "b")["may_be_contaminated"]
     assert "exclude=" in caplog.text
+
+
+def test_shuffled_rewards_keep_their_total_but_not_their_owners(
+    chesslm, finetuned, puzzles, tmp_path
+):
+    keys = {"steps": 20, "prompts": 4, "inspect_every": 1, "eval_puzzles": 1}
+    chesslm("rl", init=finetuned, puzzles=puzzles, shuffle_rewards=True, **keys, out=tmp_path)
+    saved = read_jsonl(tmp_path / "rollouts.jsonl")
+    solved = [line for line in saved if line["stop"] == "solved"]
+    assert (
+        sum(line["reward"] for line in saved) == len(solved) > 2 * sum(s["reward"] for s in solved)
+    )

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from chesslm.data.puzzle_set import load_puzzles
+from chesslm.measure import evaluate
 from chesslm.model.huggingface import to_qwen3
 from chesslm.model.store import load_model
 from chesslm.rules import tokens
@@ -92,3 +93,25 @@ def test_the_seed_decides_the_weights(chesslm, pretrained, traces, tmp_path):
     assert results[0]["dropped"] == sum(
         len(e["prompt"]) + len(e["response"]) > 80 for e in examples_of(traces)
     )
+
+
+def test_the_best_rate_on_validation_is_picked_and_used(
+    chesslm, pretrained, traces, puzzles, tmp_path, monkeypatch, caplog
+):
+    keys = {"init": pretrained, "traces": traces, "epochs": 1, "context": 80}
+    trials = {lr: tmp_path / f"lr {lr}" for lr in (3e-3, 1e-3, 2e-3)}
+    hashes = {
+        lr: chesslm("sft", lr=lr, **keys, out=out)["weights_sha256"] for lr, out in trials.items()
+    }
+    planted, splits = iter([0.2, 0.1, 0.3, 0.2, 0.1]), set()
+    monkeypatch.setattr(evaluate, "score", lambda *a: splits.update(p.split for p in a[3]))
+    monkeypatch.setattr(evaluate, "summarise", lambda _: {"pass@1": next(planted), "pass@1_ci": []})
+
+    def pick(name, count):
+        listed = ",".join(map(str, list(trials.values())[:count]))
+        return chesslm("rates", trials=f"[{listed}]", puzzles=puzzles, out=tmp_path / name)
+
+    assert not pick("inner", 3)["at_edge"] and not caplog.text and splits == {"val"}
+    used = chesslm("sft", lr_from=tmp_path / "inner", **keys, out=tmp_path / "used")
+    assert (used["lr"], used["weights_sha256"]) == (2e-3, hashes[2e-3])
+    assert pick("edge", 2)["at_edge"] and "edge of the rates" in caplog.text

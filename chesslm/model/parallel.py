@@ -1,0 +1,59 @@
+"""Lightning Fabric on the processes that were started for us, and state that FSDP has sharded."""
+
+from typing import Any
+
+from lightning.fabric import Fabric
+from lightning.fabric.plugins.environments import (
+    LightningEnvironment,
+    SLURMEnvironment,
+    TorchElasticEnvironment,
+)
+from lightning.fabric.strategies import ModelParallelStrategy
+from torch import Tensor
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor, distribute_tensor
+
+from chesslm.model.runtime import Runtime
+from chesslm.runs import ranks
+
+
+def launch(runtime: Runtime, shards: bool = False) -> Fabric:
+    """Join the other ranks, if there are any: under DDP, or with `shards` under FSDP2."""
+    world = ranks.world_size()
+    strategy: Any = "auto"
+    environment: Any = LightningEnvironment()
+    if world > 1:
+        is_torchrun = TorchElasticEnvironment.detect()
+        environment = TorchElasticEnvironment() if is_torchrun else SLURMEnvironment()
+        strategy = ModelParallelStrategy(_shard, world, tensor_parallel_size=1) if shards else "ddp"
+    fabric = Fabric(
+        accelerator=runtime.device.type,
+        strategy=strategy,
+        devices=world // ranks.machines(),
+        num_nodes=ranks.machines(),
+        precision="bf16-mixed" if runtime.precision == "bf16" else "32-true",
+        plugins=environment,
+    )
+    if world > 1:
+        fabric.launch()
+    return fabric
+
+
+def _shard(model: Any, mesh: Any) -> Any:
+    for module in (*model.blocks, model):
+        fully_shard(module, mesh=mesh["data_parallel"])
+    return model
+
+
+def whole(value: Any) -> Any:
+    """A tensor or nested dicts of them, with the shards gathered. All ranks must call this."""
+    if isinstance(value, dict):
+        return {key: whole(item) for key, item in value.items()}
+    return value.full_tensor() if isinstance(value, DTensor) else value
+
+
+def laid_out_like(tensor: Tensor, parameter: Tensor) -> Tensor:
+    """A whole tensor of a parameter's shape, sharded if the parameter is."""
+    if not isinstance(parameter, DTensor) or tensor.shape != parameter.shape:
+        return tensor
+    return distribute_tensor(tensor, parameter.device_mesh, parameter.placements)

@@ -1,0 +1,58 @@
+"""This process's place among those that `torchrun` or `srun` started for one command.
+
+Every rank computes the same batches and takes its share of them; only the main one writes.
+"""
+
+import os
+from collections.abc import Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def _from_launcher(torchrun_name: str, srun_name: str, alone: int) -> int:
+    if "LOCAL_WORLD_SIZE" in os.environ:
+        return int(os.environ[torchrun_name])
+    # A batch script sees its job's task count too, but only srun makes a step of them.
+    return int(os.environ[srun_name]) if "SLURM_STEP_NUM_TASKS" in os.environ else alone
+
+
+def rank() -> int:
+    return _from_launcher("RANK", "SLURM_PROCID", 0)
+
+
+def local_rank() -> int:
+    return _from_launcher("LOCAL_RANK", "SLURM_LOCALID", 0)
+
+
+def world_size() -> int:
+    return _from_launcher("WORLD_SIZE", "SLURM_STEP_NUM_TASKS", 1)
+
+
+def machines() -> int:
+    return _from_launcher("GROUP_WORLD_SIZE", "SLURM_STEP_NUM_NODES", 1)
+
+
+def is_main() -> bool:
+    return rank() == 0
+
+
+def share(items: Sequence[T]) -> Sequence[T]:
+    return items[rank() :: world_size()]
+
+
+def gather(value: T) -> list[T]:
+    """Every rank's value, on every rank."""
+    if world_size() == 1:
+        return [value]
+    import torch.distributed
+
+    values = [value] * world_size()
+    torch.distributed.all_gather_object(values, value)
+    return values
+
+
+def gather_shares(own: Sequence[T]) -> list[T]:
+    """The inverse of `share`: every rank's results, back in the items' order."""
+    shares = gather(own)
+    return [shares[i % len(shares)][i // len(shares)] for i in range(sum(map(len, shares)))]

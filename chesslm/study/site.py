@@ -1,0 +1,55 @@
+"""A cluster's site file: what to ask Slurm for. `slurm/site.yaml` is an example."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import yaml
+from pydantic import Field, ValidationError
+
+from chesslm.commands import COMMANDS
+from chesslm.model.sizes import SIZES
+from chesslm.runs.errors import UserError
+from chesslm.runs.settings import Count, Natural, Settings
+
+
+class Resources(Settings):
+    partition: str | None = None
+    account: str | None = None
+    nodes: Count = 1
+    gpus: Natural = 0  # on each node, one process each
+    cpus: Count = 1  # for each process
+    memory: str | None = None  # on each node
+    time: str = "1:00:00"
+    pack: Count = 1  # how many of a study's nodes share one job
+    options: list[str] = Field(default_factory=list)  # further sbatch options
+
+
+class Site(Settings):
+    setup: list[str] = Field(default_factory=list)
+    max_jobs: Annotated[int, Field(ge=3)] = 500
+    warning_seconds: Count = 120
+    resources: dict[str, dict[str, Any]] = Field(default_factory=dict)
+
+    def resources_for(self, command: str, size: str | None) -> Resources:
+        """`default`, under the size's entry, the command's, and that of the two together."""
+        names = ("default", size, command, f"{command}/{size}")
+        layers = [self.resources.get(name or "", {}) for name in names]
+        return Resources(**{key: value for layer in layers for key, value in layer.items()})
+
+
+def read_site(path: Path | None) -> Site:
+    if path is None:
+        raise UserError("launcher=slurm needs site=, a file like slurm/site.yaml.")
+    try:
+        # Every value as text: YAML would read a time such as 4:00:00 as a number in base 60.
+        site = Site.model_validate(yaml.load(path.read_bytes(), yaml.BaseLoader) or {})
+        for name, entry in site.resources.items():
+            if not set(name.split("/")) <= {"default", "driver", *COMMANDS, *SIZES}:
+                raise UserError(f"{path}: {name} is not a command, a size or command/size.")
+            Resources(**entry)
+    except yaml.YAMLError as error:
+        raise UserError(f"{path}: {' '.join(str(error).split())}") from None
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise UserError(f"{path}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+    return site

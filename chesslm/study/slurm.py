@@ -1,0 +1,204 @@
+"""Run a graph on Slurm, with no process left on the login node.
+
+Nodes become jobs with dependencies. One more job, the driver, waits in the queue: it submits what
+the cap on jobs held back and, once nothing is left, runs the fit and the report.
+"""
+
+import itertools
+import os
+import shutil
+import subprocess
+import sys
+from collections import Counter
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from chesslm import commands
+from chesslm.runs import files, index
+from chesslm.runs.errors import UserError
+from chesslm.runs.folder import RESULT, is_done, locked
+from chesslm.study import jobs
+from chesslm.study.jobs import DRIVER
+from chesslm.study.node import SUMMARIES, Node, log_path
+from chesslm.study.results import REPORT, collect
+from chesslm.study.settings import StatusSettings
+from chesslm.study.site import Resources, Site
+
+LAUNCH = "slurm/launch.json"
+_LOCK_SECONDS = 600
+
+
+def launch(study: Path, pending: list[Node], site: Site) -> None:
+    """Submit what is neither done nor queued. Nodes that failed get another try."""
+    for node in pending:
+        _resources(site, node)
+    queue = jobs.queue()
+    ledger = {name: job for name, job in jobs.read_ledger(study).items() if job in queue}
+    # A job that waits for one that failed would start before the new try ends.
+    doomed, names = {ledger.get(DRIVER)}, {node.name for node in pending}
+    depth = _depths(pending)
+    for node in sorted(pending, key=lambda node: depth[node.name]):
+        if any(name in names and ledger.get(name) in {None, *doomed} for name in node.after):
+            doomed.add(ledger.get(node.name))
+    if cancelled := [job for job in doomed if job]:
+        jobs.call("scancel", *cancelled)
+    jobs.write_ledger(study, {name: job for name, job in ledger.items() if job not in doomed})
+    record = {
+        "site": site.model_dump(),
+        "code": str(_snapshot(study, pending)),
+        "directory": str(Path.cwd()),
+        "nodes": [vars(node) for node in pending],
+    }
+    files.write_json(study / LAUNCH, record)
+    submitted = _submit_more(study, record, queue, always_drive=True)
+    print(f"Submitted {submitted} jobs. The report will be {study / REPORT}")
+    print(f"Follow them with: chesslm status input={study}")
+
+
+def forget(study: Path) -> None:
+    """Before a local run of a study that Slurm once ran."""
+    if ledger := jobs.read_ledger(study):
+        if shutil.which("squeue") and jobs.queue().keys() & ledger.values():
+            raise UserError(f"{study} has jobs in Slurm's queue. Use `chesslm cancel` first.")
+        jobs.ledger_path(study).unlink()
+
+
+def cancel(settings: StatusSettings) -> None:
+    study = settings.input.absolute()
+    index.read_graph(study)
+    if not (ledger := jobs.read_ledger(study)):
+        raise UserError(f"{study} has no Slurm jobs. Ctrl-C stops a local study.")
+    with locked(study, _LOCK_SECONDS):  # or a driver could be submitting more
+        ledger, queue = jobs.read_ledger(study), jobs.queue()
+        live = sorted(queue.keys() & ledger.values(), key=int, reverse=True)
+        if live:
+            jobs.call("scancel", *live)
+        jobs.write_ledger(study, {name: job for name, job in ledger.items() if job not in live})
+    print(f"Cancelled {len(live)} jobs. Launch the study again to go on.")
+
+
+def drive(study: Path) -> None:
+    with locked(study, _LOCK_SECONDS):
+        if jobs.read_ledger(study).get(DRIVER) != os.environ["SLURM_JOB_ID"]:
+            return  # a later launch has taken over, or the study was cancelled
+        record = files.read_json(study / LAUNCH)
+        if _submit_more(study, record, jobs.queue(), always_drive=False) is not None:
+            return
+        nodes = [Node(**node) for node in record["nodes"]]
+        for node in nodes:
+            if node.command in SUMMARIES:
+                with log_path(study, node.name).open("ab") as file:
+                    command = [sys.executable, *_python_arguments(study, node)]
+                    subprocess.run(command, stdout=file, stderr=file, check=False)
+        if is_done(study / "report"):
+            shutil.copyfile(study / "report" / REPORT, study / REPORT)
+        if missing := [node.name for node in nodes if not is_done(study / node.name)]:
+            sys.exit(f"The study is incomplete. Not done: {', '.join(missing)}")
+        files.write_json(study / RESULT, collect(study))
+
+
+def _submit_more(
+    study: Path, record: dict[str, Any], queue: dict[str, jobs.Queued], always_drive: bool
+) -> int | None:
+    """Fill the queue up to the cap, and leave a driver. None if there is nothing to wait for."""
+    site, ledger = Site(**record["site"]), jobs.read_ledger(study)
+    ledger.pop(DRIVER, None)
+    live = {name: job for name, job in ledger.items() if job in queue}
+    lost = {name for name in ledger.keys() - live.keys() if not is_done(study / name)}
+    waiting = []
+    for node in (Node(**node) for node in record["nodes"]):
+        if lost.intersection(node.after):
+            lost.add(node.name)
+        elif node.name not in ledger and node.command not in SUMMARIES:
+            waiting.append(node)
+
+    packs = _packs(waiting, site)
+    members = Counter(live.values())
+    room = max(0, site.max_jobs - 2 - len(members))  # a driver submits its successor
+    for pack in packs[:room]:
+        parents = sorted({live[name] for node in pack for name in node.after if name in live})
+        # Slurm knows only whole jobs. Where one holds several nodes, a failure must not stop the
+        # others' work, so the job starts anyway and a node whose input is missing exits at once.
+        kind = "afterok" if len(pack) == 1 and all(members[p] == 1 for p in parents) else "afterany"
+        tasks = {n.name: (_python_arguments(study, n), log_path(study, n.name)) for n in pack}
+        dependency = ":".join([kind, *parents]) if parents else ""
+        job = jobs.submit(study, record, tasks, _resources(site, pack[0]), dependency)
+        live |= dict.fromkeys(tasks, job)
+        members[job] = len(pack)
+    if not members and not always_drive:
+        return None
+
+    # With jobs held back, the driver wakes when any job ends; otherwise, when all have.
+    dependency = ("?" if packs[room:] else ",").join(f"afterany:{job}" for job in members)
+    task = ["-P", "-m", "chesslm.study.slurm", str(study)], log_path(study, DRIVER)
+    wanted = site.resources_for(DRIVER, None).model_copy(update={"gpus": 0, "nodes": 1})
+    jobs.submit(study, record, {DRIVER: task}, wanted, dependency)
+    return len(packs[:room])
+
+
+def _packs(nodes: list[Node], site: Site) -> list[list[Node]]:
+    """Jobs, each after those that it needs. Nodes share one only if none needs another."""
+    depth, packs = _depths(nodes), []
+
+    def likeness(node: Node) -> tuple[int, str, str]:
+        return depth[node.name], node.command, node.size or ""
+
+    for _, group in itertools.groupby(sorted(nodes, key=likeness), likeness):
+        alike = list(group)
+        size = _resources(site, alike[0]).pack
+        packs += [alike[start : start + size] for start in range(0, len(alike), size)]
+    return packs
+
+
+def _depths(nodes: list[Node]) -> dict[str, int]:
+    depth: dict[str, int] = {}
+    for node in nodes:
+        depth[node.name] = 1 + max((depth.get(name, 0) for name in node.after), default=0)
+    return depth
+
+
+def _resources(site: Site, node: Node) -> Resources:
+    wanted = site.resources_for(node.command, node.size)
+    if not commands.load(commands.COMMANDS[node.command].settings).uses_all_ranks:
+        return wanted.model_copy(update={"nodes": 1, "gpus": min(wanted.gpus, bool(node.size))})
+    if wanted.pack > 1 and wanted.nodes * max(1, wanted.gpus) > 1:
+        raise UserError(f"{node.name}: the site packs it, so it must have one node and one GPU.")
+    return wanted
+
+
+def _python_arguments(study: Path, node: Node) -> list[str]:
+    # -P keeps a checkout in the working directory from shadowing the snapshot.
+    return ["-P", "-m", "chesslm", *node.arguments(study)]
+
+
+def _snapshot(study: Path, nodes: list[Node]) -> Path:
+    """A copy of the code as it is now, for jobs to run: the package, and the user's functions."""
+    sources = {f"chesslm/{name}": resources.files(f"chesslm.{name}") for name in ("conf", "slurm")}
+    folders = {"chesslm": resources.files("chesslm")} | sources
+    copies = {
+        Path(target, path.relative_to(str(folder))): path
+        for target, folder in folders.items()
+        for path in files.expand(Path(str(folder)))
+    }
+    for node in nodes:
+        for key in ("reward", "advantage", "policy_loss"):
+            module = Path(node.keys.get(key, "").partition(":")[0].replace(".", "/") + ".py")
+            if module.is_file():
+                copies[module] = module
+    code = sorted(path for path in copies if "__pycache__" not in path.parts)
+    digest = files.sha256_of_json(
+        [[str(path), files.sha256_of_file(copies[path])] for path in code]
+    )
+    root = study / "slurm" / f"code-{digest[:12]}"
+    if not root.exists():
+        partial = root.with_suffix(files.PARTIAL_SUFFIX)
+        for target, source in copies.items():
+            (partial / target).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(source, partial / target)  # with its date, which compiled caches check
+        partial.rename(root)
+    return root
+
+
+if __name__ == "__main__":
+    drive(Path(sys.argv[1]))

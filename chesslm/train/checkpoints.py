@@ -1,0 +1,70 @@
+"""The checkpoints that an unfinished run resumes from. Loading one never runs code from it."""
+
+import io
+import logging
+import pickle
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from chesslm.runs import files, ranks
+from chesslm.runs.errors import UserError
+from chesslm.runs.folder import Folder
+from chesslm.train.learner import Learner
+
+log = logging.getLogger(__name__)
+_KEPT = 3
+
+
+def save(learner: Learner, folder: Folder, step: int, totals: dict[str, Any]) -> None:
+    state = {"step": step, "model": learner.weights(), "optimizers": learner.optimizer_state()}
+    if ranks.is_main():
+        path = folder.state / f"step-{step:09d}.pt"
+        write(path, state | {"totals": totals, "log_sizes": folder.log_sizes()})
+        # Any that are later than this one are damaged, or the run would have resumed from them.
+        kept = [other for other in sorted(folder.state.glob("*.pt")) if other <= path][-_KEPT:]
+        for other in set(folder.state.iterdir()).difference(kept):
+            other.unlink()
+
+
+def resume(learner: Learner, folder: Folder, totals: dict[str, Any]) -> int:
+    """Restore the latest sound checkpoint, if there is one. Returns the steps that it had taken."""
+    for path in sorted(folder.state.glob("*.pt"), reverse=True):
+        try:
+            state = read(path)
+        except UserError as error:
+            log.warning("Warning: %s Going back to the checkpoint before it, or the start.", error)
+            continue
+        learner.load_weights(state["model"])
+        learner.load_optimizer_state(state["optimizers"])
+        totals.update(state["totals"])
+        folder.rewind_logs(state["log_sizes"])
+        log.info("Resuming after step %d.", state["step"])
+        return state["step"]
+    folder.rewind_logs({})
+    return 0
+
+
+def write(path: Path, state: Any) -> None:
+    buffer = io.BytesIO()  # torch's own writer reports a full disk as an obscure RuntimeError
+    torch.save(state, buffer)
+    with files.atomic(path) as partial:
+        partial.write_bytes(buffer.getbuffer())
+
+
+def read(path: Path) -> Any:
+    try:
+        with zipfile.ZipFile(path) as archive:  # torch.load does not check the checksums
+            if archive.testzip():
+                raise zipfile.BadZipFile
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except (
+        zipfile.BadZipFile,
+        pickle.UnpicklingError,
+        RuntimeError,
+        EOFError,
+        ValueError,
+    ) as error:
+        raise UserError(f"{path} is damaged.") from error

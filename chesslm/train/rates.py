@@ -1,0 +1,45 @@
+"""`chesslm rates`: of runs that differ in their learning rate, the best on validation puzzles."""
+
+import logging
+from typing import TypeVar
+
+from chesslm.measure import evaluate
+from chesslm.model.runtime import Runtime
+from chesslm.model.store import load_model
+from chesslm.runs import files
+from chesslm.runs.folder import Folder, Result, read_manifest, read_result
+from chesslm.runs.tracking import Tracker
+from chesslm.tasks.episodes import Sampling, task_of
+from chesslm.train.settings import RatesSettings, RlSettings, SftSettings
+
+log = logging.getLogger(__name__)
+S = TypeVar("S", SftSettings, RlSettings)
+
+
+def pick_rate(settings: RatesSettings, folder: Folder) -> Result:
+    runtime = Runtime(settings)
+    sampling = Sampling(settings.samples, 1.0, settings.max_new_tokens)
+    trials = []
+    for trial in settings.trials:
+        model, card = load_model(trial, runtime)
+        task = task_of(card)
+        problems = evaluate.choose_problems(task, settings.puzzles, "val", settings.limit)
+        summary = evaluate.summarise(evaluate.score(model, runtime, task, problems, sampling, 0))
+        lr = read_manifest(trial)["settings"]["lr"]
+        trials.append({"lr": lr} | {key: summary[key] for key in ("pass@1", "pass@1_ci")})
+    trials.sort(key=lambda trial: trial["lr"])
+    best = max(trials, key=lambda trial: trial["pass@1"])
+    is_at_edge = best is trials[0] or best is trials[-1]
+    if is_at_edge:
+        log.warning("Warning: lr=%g is at the edge of the rates tried. Widen them.", best["lr"])
+    with Tracker("rates", settings) as tracker:
+        for step, scored in enumerate(trials):
+            tracker.log({"step": step, "lr": scored["lr"], "val/pass@1": scored["pass@1"]})
+    files.write_json(folder.path / "rate.json", {"lr": best["lr"]})  # what the digest stands for
+    return {"lr": best["lr"], "at_edge": is_at_edge, "trials": trials}
+
+
+def with_picked_rate(settings: S) -> S:
+    if settings.lr_from is None:
+        return settings
+    return settings.model_copy(update={"lr": read_result(settings.lr_from, "rates")["lr"]})

@@ -1,0 +1,11 @@
+# Pick the learning rate whose run does best on validation puzzles.
+defaults:
+  - _runtime
+  - _self_
+
+trials: ???  # a [list] of sft or rl folders that differ only in lr
+puzzles: ???  # a puzzles folder
+out: ???  # give it to sft or rl as lr_from=
+samples: 8  # rollouts for each puzzle
+max_new_tokens: 2560  # longest response, replies included
+limit: 2000  # most puzzles from each source; null: all

@@ -1,0 +1,1 @@
+"""The job template and an example site."""

@@ -1,0 +1,114 @@
+"""Two CPU processes under torchrun against one process."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+import safetensors.torch
+import torch
+
+from chesslm.runs.errors import Interrupted
+from chesslm.runs.files import read_json, read_jsonl
+from chesslm.train import checkpoints
+
+# One launch runs every command, since starting torch is most of the cost.
+SCRIPT = """
+import json, os, signal, sys
+from chesslm import cli
+from chesslm.runs import ranks
+from chesslm.runs.errors import Interrupted
+from chesslm.train.learner import Learner
+
+update = Learner.update
+
+def signalled_update(*arguments):
+    if ranks.rank() == 1:
+        os.kill(os.getpid(), signal.SIGUSR1)
+    return update(*arguments)
+
+for arguments in json.loads(sys.argv[1]):
+    Learner.update = signalled_update if arguments[-1].endswith("stopped") else update
+    try:
+        cli.run(arguments)
+    except Interrupted:
+        pass
+    ranks.gather(None)
+"""
+
+
+@pytest.fixture(scope="module")
+def cases(games, pretrained, traces, finetuned, puzzles):
+    pretrain = f"pretrain games={games} model=100k tokens=3000 batch_tokens=600 micro_tokens=200"
+    pretrain += " val_tokens=1500 lr=1e-3"
+    sft = f"sft init={pretrained} traces={traces} epochs=1 batch_examples=5 context=80"
+    rl = f"rl init={finetuned} puzzles={puzzles} eval_puzzles=5 lr=1e-4 inspect_every=3"
+    return {
+        "pretrain": pretrain,
+        "pretrain-fsdp": f"{pretrain} fsdp=true",
+        "sft": sft,
+        "sft-fsdp": f"{sft} fsdp=true",
+        "rl": f"{rl} steps=10 prompts=3",
+        "rl-kl": f"{rl} steps=2 prompts=1 kl_coef=0.1",
+        "eval": f"eval init={finetuned} puzzles={puzzles} split=train limit=21 samples=4",
+    }
+
+
+@pytest.fixture(scope="module")
+def runs(chesslm, cases, tmp_path_factory):
+    root = tmp_path_factory.mktemp("ranks")
+    for name, line in cases.items():
+        chesslm(*line.split(), out=root / "one" / name)
+
+    def save_and_stop(*arguments):
+        save(*arguments)
+        raise Interrupted(2)
+
+    save = checkpoints.save
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Interrupted):
+        patch.setattr(checkpoints, "save", save_and_stop)
+        chesslm(*cases["pretrain"].split(), checkpoint_every=2, out=root / "begun")
+
+    outs = {root / "two" / name: line for name, line in cases.items()}
+    outs |= {root / name: cases["pretrain-fsdp"] for name in ("begun", "stopped")}
+    lines = [[*line.split(), f"out={out}"] for out, line in outs.items()]
+    (root / "script.py").write_text(SCRIPT)
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    command = [*torchrun, *loopback, root / "script.py", json.dumps(lines)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr[-4000:]
+    return root
+
+
+def assert_alike(one, two):
+    weights = [safetensors.torch.load_file(folder / "model.safetensors") for folder in (one, two)]
+    torch.testing.assert_close(*weights, atol=2e-5, rtol=0)
+    logs = [read_jsonl(folder / "metrics.jsonl") for folder in (one, two)]
+    for first, second in zip(*logs, strict=True):
+        assert first | {"seconds": 0} == pytest.approx(second | {"seconds": 0}, rel=1e-3, abs=1e-5)
+    results = [read_json(folder / "result.json") for folder in (one, two)]
+    for key in ("val_loss", "val_loss_windowed", "flops"):
+        assert results[0].get(key, 0) == pytest.approx(results[1].get(key, 0), rel=1e-5)
+
+
+@pytest.mark.parametrize("name", ["pretrain", "pretrain-fsdp", "sft", "sft-fsdp", "rl", "rl-kl"])
+def test_losses_gradients_and_weights_match(runs, name):
+    assert_alike(runs / "one" / name, runs / "two" / name)
+
+
+def test_rl_met_steps_in_which_a_rank_had_no_group(runs):
+    steps = read_jsonl(runs / "two" / "rl" / "metrics.jsonl")[1:]
+    assert any(round(3 * (1 - line["no_advantage_share"])) == 1 for line in steps)
+
+
+def test_scores_match(runs):
+    one, two = (read_json(runs / name / "eval" / "result.json") for name in ("one", "two"))
+    assert one == two
+
+
+def test_a_checkpoint_resumes_on_another_number_of_devices(chesslm, cases, runs):
+    assert_alike(runs / "one" / "pretrain", runs / "begun")
+    assert [path.name for path in (runs / "stopped" / "state").iterdir()] == ["step-000000001.pt"]
+    chesslm(*cases["pretrain"].split(), out=runs / "stopped")
+    assert_alike(runs / "one" / "pretrain", runs / "stopped")
