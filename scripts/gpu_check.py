@@ -134,7 +134,7 @@ def peak_flops(learner: Learner) -> float:
 
 def parts(compile_on_cpu: bool) -> dict[str, Callable[[], Figures]]:
     part = functools.partial
-    checks = {
+    checks: dict[str, Callable[[], Figures]] = {
         "fp32 agrees with the CPU": part(agreement, "fp32", compile_on_cpu and not HAS_GPU),
         "bf16 agrees with the CPU": part(agreement, "bf16", HAS_GPU),
         "the stages run": stages,

@@ -146,7 +146,7 @@ def _pass_rates(scores: Sequence[Score]) -> dict[str, Any]:
 
 
 def _failure_rates(scores: Sequence[Score]) -> dict[str, Any]:
-    stops = sum((Counter(line["stops"]) for line in scores), Counter())
+    stops: Counter[str] = sum((Counter(line["stops"]) for line in scores), Counter())
     legal = stops["solved"] + stops["wrong"]
     return {
         **{f"{s}_rate": stops[s] / stops.total() for s in ("illegal", "malformed", "truncated")},

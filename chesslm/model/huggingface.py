@@ -3,7 +3,7 @@
 import torch
 from transformers import Qwen3Config, Qwen3ForCausalLM
 
-from chesslm.model.transformer import Transformer
+from chesslm.model.transformer import Block, Transformer
 
 
 def to_qwen3(model: Transformer) -> Qwen3ForCausalLM:
@@ -25,6 +25,7 @@ def to_qwen3(model: Transformer) -> Qwen3ForCausalLM:
         "norm": model.final_norm.weight,
     }
     for layer, block in enumerate(model.blocks):
+        assert isinstance(block, Block)
         query, key, value = block.qkv.weight.split([n * shape.head_size for n in block.head_counts])
         gate, up = block.gate_up.weight.chunk(2)
         parts = {

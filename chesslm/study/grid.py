@@ -35,7 +35,7 @@ class Run:
         )
 
     def name(self, tokens: int | None, *sections: str) -> str:
-        parts = [self.size, tokens and short_count(tokens), f"s{self.seed}"]
+        parts = [self.size, short_count(tokens) if tokens else "", f"s{self.seed}"]
         return "+".join(filter(None, ["-".join(filter(None, parts)), self.label(*sections)]))
 
     def keys(self, settings: StudySettings, section: str) -> dict[str, Any]:
@@ -94,7 +94,7 @@ def _of_size(settings: StudySettings, size: str) -> tuple[tuple[int, ...], int, 
 
 def _changes(settings: StudySettings, where: str, nested: dict[str, Any]) -> dict[str, Any]:
     """{"rl": {"lr": x}} and {"rl.lr": x} both as the latter, checked against the stages' keys."""
-    changes = {}
+    changes: dict[str, Any] = {}
     for name, value in nested.items():
         inner = value if isinstance(value, dict) else {"": value}
         changes |= {f"{name}.{key}".rstrip("."): each for key, each in inner.items()}

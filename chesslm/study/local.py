@@ -30,7 +30,7 @@ def run_locally(
     context.set_forkserver_preload(_PRELOAD)
     ahead = _work_ahead(nodes, flops)
     waiting = sorted(nodes, key=lambda node: -ahead[node.name])
-    running: dict[int, tuple[Any, Node, dict[str, Any]]] = {}
+    running: dict[Any, tuple[Any, Node, dict[str, Any]]] = {}
     failed: list[Node] = []
     unfinished, lost = {node.name for node in nodes}, set[str]()
     with deferred_signals() as signals, tqdm(total=len(nodes), desc="study", disable=None) as bar:
@@ -48,7 +48,7 @@ def run_locally(
                     running[process.sentinel] = process, node, slot
             bar.set_postfix_str(", ".join(node.name for _, node, _ in running.values()))
             for sentinel in multiprocessing.connection.wait(list(running), 1 if running else 0):
-                process, node, slot = running.pop(sentinel)  # type: ignore[call-overload]
+                process, node, slot = running.pop(sentinel)
                 process.join()
                 slots.append(slot)
                 unfinished.remove(node.name)

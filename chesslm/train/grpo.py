@@ -95,7 +95,7 @@ def pack(
 
     # A part is a whole group, unless that alone overflows a micro-batch.
     parts: list[tuple[Group, list[tuple[Rollout, float, float]]]] = []
-    for p in np.flatnonzero(is_needed_P):
+    for p in np.flatnonzero(is_needed_P).tolist():
         prompt, rollouts = groups[p].prompt, groups[p].rollouts
         members = zip(rollouts, advantage_PG[p].tolist(), weight_PG[p], strict=True)
         room = max(budget - len(prompt), budget // 2)

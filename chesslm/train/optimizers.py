@@ -20,7 +20,7 @@ def build_optimizers(
 ) -> list[Optimizer]:
     """Muon takes the blocks' matrices, if chosen; AdamW takes the rest. Norms do not decay."""
     matrices = [p for p in model.blocks.parameters() if p.ndim == 2]
-    groups = [
+    groups: list[dict] = [
         {"params": [model.embedding.weight, *(matrices if name == "adamw" else [])]},
         {"params": [p for p in model.parameters() if p.ndim == 1], "weight_decay": 0.0},
     ]

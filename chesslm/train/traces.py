@@ -64,7 +64,7 @@ def _trees(settings: TracesSettings, puzzles: list) -> list[chess_traces.Respons
     runtime = Runtime(settings)
     proposer, _ = load_model(settings.init, runtime)
     shape = chess_traces.TreeShape(settings.first_moves, settings.lines, settings.plies)
-    responses = []
+    responses: list[chess_traces.Response] = []
     with tqdm(total=len(puzzles), desc="traces", unit="puzzle", disable=None) as bar:
         for start in range(0, len(puzzles), _PUZZLES_AT_ONCE):
             chunk = puzzles[start : start + _PUZZLES_AT_ONCE]

@@ -51,7 +51,7 @@ def compare(learner: Learner, prompts: list[list[int]], new_tokens: int) -> dict
     words.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
     texts = [" ".join(f"t{token}" for token in prompt) for prompt in prompts]
 
-    def reward(completion_ids: list[list[int]], **_: Any) -> list[float]:
+    def reward(completion_ids: list[list[int]], **_: Any) -> list[float | None]:
         assert {len(ids) for ids in completion_ids} == {new_tokens}
         return [workloads.reward_of(ids) for ids in completion_ids]
 
