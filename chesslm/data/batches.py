@@ -57,7 +57,8 @@ class Skipped:
     def __str__(self) -> str:
         firsts = {reason: f" (first at {where})" for reason, where in self.examples.items()}
         counts = self.counts.most_common()
-        return ", ".join(f"{n:,} {reason}{firsts.get(reason, '')}" for reason, n in counts)
+        parts = [f"{count:,} {reason}{firsts.get(reason, '')}" for reason, count in counts]
+        return ", ".join(parts) or "nothing; the input is empty"
 
 
 @dataclass

@@ -46,7 +46,7 @@ def prepare_games(settings: GamesSettings, folder: Folder) -> dict[str, Any]:
                 if store.is_full():
                     break
         if not store.games.total():
-            raise UserError(f"No usable game. Skipped: {store.skipped or 'none, it is empty'}.")
+            raise UserError(f"No usable game. Skipped: {store.skipped}.")
     except UserError as error:
         store.roll_back(whole_source=isinstance(error, lichess.WrongChecksum))
         raise

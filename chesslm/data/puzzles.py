@@ -125,13 +125,9 @@ def _candidates(settings: PuzzlesSettings, folder: Folder, skipped: Skipped) -> 
         if first := next(checked, None):
             yield from itertools.chain([first], checked)
         elif path:
-            raise UserError(f"No usable puzzle in {path}. Skipped: {_reasons(skipped)}.")
+            raise UserError(f"No usable puzzle in {path}. Skipped: {skipped}.")
     if settings.mine:
         yield from mine_puzzles(settings.mine, settings)
-
-
-def _reasons(skipped: Skipped) -> str:
-    return str(skipped) or "none, it has no rows"
 
 
 def _wanted_games(rows: Iterable[Row]) -> np.ndarray:

@@ -110,9 +110,12 @@ class _Lineage:
         config = yaml.safe_load((folder / CONFIG).read_bytes())
         for key, digests in read_manifest(folder)["inputs"].items():
             if key in self._FOLLOWED and digests:
-                lists = (digests, config[key]) if isinstance(digests, list) else None
-                for digest, path in zip(*lists, strict=True) if lists else [(digests, config[key])]:
+                for digest, path in zip(_listed(digests), _listed(config[key]), strict=True):
                     yield key, digest, Path(path)
+
+
+def _listed(value: str | list[str]) -> list[str]:
+    return value if isinstance(value, list) else [value]
 
 
 def _digest_at(path: Path) -> str | None:

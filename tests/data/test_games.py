@@ -129,7 +129,7 @@ def test_where_blocks_are_cut_does_not_matter(chesslm, show, games, tmp_path, mo
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (b"", "No usable game"),
+        (b"", "No usable game.*empty"),
         (b"1. e5 *", r"1 illegal_move \(first at .*in.pgn:1\)"),
         ("1. e4 *".encode("utf-16"), "UTF-16"),
         (zstandard.compress(b"\n1. e4 {" + b"a" * 30_000_000), "in.pgn:2: a game of over 16 MiB"),

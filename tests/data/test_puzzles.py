@@ -151,7 +151,7 @@ def test_bad_rows_are_counted_by_reason(chesslm, tmp_path):
         (lambda text: text.replace("Moves", "Line"), "no column Moves"),
         (lambda text: text.replace("NbPlays", "Rating"), "2 columns named Rating"),
         (lambda text: text.replace(",735,", ",high,"), "Rating is 'high'"),
-        (lambda text: text.splitlines()[0], "no rows"),
+        (lambda text: text.splitlines()[0], "input is empty"),
     ],
 )
 def test_a_damaged_table_is_refused(chesslm, puzzles, tmp_path, damage, message):
