@@ -75,7 +75,7 @@ class Plane:
 
     def __call__(self, *variables: np.ndarray | float) -> np.ndarray:
         terms = (weight * x for weight, x in zip(self.weights, variables, strict=True))
-        return self.intercept + sum(terms)
+        return np.asarray(self.intercept + sum(terms))
 
 
 def fit_plane(variables: list[np.ndarray], y: np.ndarray) -> Plane:

@@ -67,6 +67,7 @@ def analyse(
         result |= _findings(sample) | {"notes": _notes(sample)}
         result["probes"] = [_probe(sample, run) for run in own if run.last.probe]
     if missing:
+        result["next_step"] = result["next_step"] and "Finish the runs that are left out."
         result["notes"].append(f"Left out, as failed or unfinished: {', '.join(missing)}.")
     others = [name for name in dict.fromkeys(run.arm for run in runs) if name != arm]
     result["other_arms"] = {

@@ -22,7 +22,6 @@ _REQUIRED = ("run", "params", "tokens", "val_loss", "rl_flops", "accuracy")
 _SETS = ("accuracy_mined", "accuracy_lichess", "accuracy_test_table")
 _WORDS = ("run", "trunk", "seed", "arm", "probe", "val_set", "split", "synthetic")
 _COUNTS = ("params", "tokens", "rl_flops", "sft_flops", "rollouts")
-_THOUSANDS = re.compile(r"\d{1,3},\d{3}")
 _FIXED_WITHIN_A_RUN = ("params", "tokens", "val_loss", "trunk", "probe", "val_set", "split")
 Amount = Annotated[float, Field(ge=0)]
 
@@ -143,8 +142,9 @@ def _read_rows(path: Path) -> list[Row]:
 
 def _typed(line: tables.Row) -> dict[str, Any]:
     """A count such as 1,000 is whole; the same digits as a loss are ambiguous."""
+    thousands = re.compile(r"\d{1,3}\.\d{3}" if line.decimal_comma else r"\d{1,3},\d{3}")
     return {
-        key: line.number(key, whole=key in _COUNTS and bool(_THOUSANDS.fullmatch(text)))
+        key: line.number(key, whole=key in _COUNTS and bool(thousands.fullmatch(text)))
         if text and key not in _WORDS
         else text
         for key, text in line.cells.items()

@@ -169,11 +169,13 @@ class Sample:
 
     def _level_coefficients(self) -> dict[str, Any]:
         curve = self.law.level
-        about_centre = {
+        about_centre: dict[str, Any] = {
             "centre": curve.centre,
             "at_centre": self.estimate(lambda law: law.level(curve.centre)),
             "gradient": self.estimate(lambda law: law.level.gradient_at(curve.centre)),
         }
+        if not np.ptp(self.loss):
+            about_centre["gradient"] = None
         if not curve.rate:
             return about_centre | {"decay": None, "offset": None, "scale": None}
         with np.errstate(over="ignore"):

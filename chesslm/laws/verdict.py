@@ -19,7 +19,7 @@ class Verdict(NamedTuple):
     next_step: str | None = None
 
 
-NO_RUNS = Verdict("inconclusive", "No run has finished yet.", "Let the study finish.")
+NO_RUNS = Verdict("inconclusive", "No run has finished yet.", "Finish a run.")
 
 
 def decide(sample: Sample, relation: dict[str, Any], unit: str) -> Verdict:
@@ -75,9 +75,8 @@ def _obstacle(sample: Sample) -> tuple[str, str] | None:
         return "Every run solves nearly every puzzle.", "Score harder puzzles."
     if recipes < MIN_RECIPES or trunks < MIN_TRUNKS:
         return (
-            f"There are too few independent runs for a verdict: {count(recipes, 'pair')} of size "
-            f"and tokens on {count(trunks, 'trunk')}, where the test needs {MIN_RECIPES} on "
-            f"{MIN_TRUNKS}.",
+            f"There are too few independent runs for a verdict: it needs {MIN_RECIPES} pairs of "
+            f"size and tokens and {MIN_TRUNKS} trunks, and these have {recipes} and {trunks}.",
             "Add sizes or token budgets." if recipes < MIN_RECIPES else "Add a size or a seed.",
         )
     if not np.ptp(sample.loss):

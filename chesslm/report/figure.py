@@ -15,11 +15,10 @@ Values = Sequence[float] | np.ndarray
 INK, MUTED, GRID = "#1f2933", "#6b7580", "#e8ebee"
 _MARKERS = {"circle": "o", "diamond": "D", "square": "s"}
 _PRINT_STYLE: Any = {
-    "font.family": ["STIXGeneral", "serif"],  # ships with matplotlib, and embeds quickly
+    "font.family": "STIXGeneral",  # ships with matplotlib, and embeds quickly
     "font.size": 11,
     "text.parse_math": False,  # a $ in a run's name is only a $
     "pdf.fonttype": 42,  # journals refuse Type 3 fonts
-    "svg.fonttype": "none",
     "svg.hashsalt": "chesslm",
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -92,9 +91,9 @@ def export(figure: Figure, folder: Path, stamp: str) -> None:
     """Write PDF and SVG. `stamp` says what the data are, so that it travels with the file."""
     with rc_context(_PRINT_STYLE):
         canvas = mpl_figure.Figure(figsize=(6.4, 4.2))
-        axes = canvas.add_axes((0.11, 0.16, 0.86, 0.72))
-        canvas.text(0.11, 0.95, figure.title, size=13, color=INK)
-        canvas.text(0.11, 0.905, stamp, size=10, color=MUTED)
+        axes = canvas.add_axes((0.12, 0.17, 0.83, 0.71))
+        canvas.text(0.12, 0.95, figure.title, size=13, color=INK)
+        canvas.text(0.12, 0.905, stamp, size=10, color=MUTED)
         handles: dict[str | None, Any] = {}
         for series in figure.series:
             handles.setdefault(series.legend, _draw(axes, figure, series))
@@ -104,7 +103,8 @@ def export(figure: Figure, folder: Path, stamp: str) -> None:
         axes.grid(color=GRID)
         axes.set_axisbelow(True)
         if handles:
-            axes.legend(handles.values(), handles, fontsize=10, framealpha=0.8, edgecolor="none")
+            labels = map(str, handles)
+            axes.legend(handles.values(), labels, fontsize=10, framealpha=0.8, edgecolor="none")
         canvas.savefig(folder / f"{figure.name}.pdf", metadata={"CreationDate": None})
         canvas.savefig(folder / f"{figure.name}.svg", metadata={"Date": None})
 

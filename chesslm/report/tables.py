@@ -105,7 +105,7 @@ def held_out(fit: Result) -> Iterator[Table]:
 def coefficients(fit: Result) -> Iterator[Table]:
     level, slope, loss = (fit["coefficients"][part] or {} for part in ("level", "slope", "loss"))
     rows = [
-        [f"Level at loss {level['centre']:.3f}", level["at_centre"]],
+        [f"Level (equal FLOPs) at loss {level['centre']:.3f}", level["at_centre"]],
         ["Its gradient there, per nat", level["gradient"]],
         ["Level: decay, per nat", level["decay"]],
         ["Slope: per log10 tokens", slope.get("log_tokens")],
@@ -113,7 +113,7 @@ def coefficients(fit: Result) -> Iterator[Table]:
         ["Ceiling: gradient, per nat", fit["ceiling_gradient"]],
         *([f"Loss law: {name}", loss.get(name)] for name in ("E", "alpha", "beta", "rmse")),
     ]
-    caption = "Accuracies are fractions here. Intervals are 95%, and take the trunk as the unit."
+    caption = "Accuracies are fractions here. Intervals, where the trunks allow, are 95%."
     columns = {"Coefficient": "text", "Estimate": "number"}
     yield Table("coefficients", "Coefficients", caption, columns, [r for r in rows if r[1]])
 

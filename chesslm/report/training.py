@@ -16,7 +16,7 @@ from chesslm.report.plots import Palette
 from chesslm.runs import files, index
 from chesslm.runs.folder import METRICS, kind_of, read_result
 
-_MOST_POINTS, _MOST_THEMES = 60, 6
+_MOST_POINTS, _MOST_THEMES = 20, 6
 _HEALTH = {
     "reward": ("Reward", "percent", "On the training puzzles."),
     "entropy": ("Entropy", "linear", "Nats for each sampled token. Near 0, exploration is over."),
@@ -142,9 +142,9 @@ def _metrics(folder: Path) -> list[dict[str, Any]]:
 
 
 def _smoothed(records: list[dict[str, Any]], x: str, y: str) -> np.ndarray:
-    """A metric's (x, y) points, as means over stretches of about four steps or more."""
+    """A metric's (x, y) points, as means over stretches of about eight steps or more."""
     pairs = np.array([(r[x], r[y]) for r in records if r.get(y) is not None], dtype=float)
-    count = min(_MOST_POINTS, len(pairs), max(2, len(records) // 4))
+    count = min(_MOST_POINTS, len(pairs), max(2, len(records) // 8))
     stretches = np.array_split(pairs, count) if count else []
     return np.array([stretch.mean(axis=0) for stretch in stretches]).reshape(-1, 2)
 

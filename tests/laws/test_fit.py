@@ -136,9 +136,8 @@ def test_a_spreadsheets_csv_in_any_row_order_gives_the_same_fit(fit, chesslm, tm
     rows = rows_of(World(seeds=(1, 1, 1), budgets=(1e6, 2e6)))
     expected = fit(rows)
     text = write_csv(tmp_path / "plain.csv", rows[::-1]).read_text().replace("val_loss", "Val Loss")
-    (tmp_path / "sheet.csv").write_text(
-        "\ufeffMy runs\n" + text.replace(",", ";").replace(".", ",")
-    )
+    text = text.replace(",", ";").replace(".", ",").replace(";100000,0;", ";100.000;")
+    (tmp_path / "sheet.csv").write_text("\ufeffMy runs\n" + text, encoding="utf-8")
     result = chesslm("fit", input=tmp_path / "sheet.csv", out=tmp_path / "other")
     assert result["held_out_rmse"] == pytest.approx(expected["held_out_rmse"])
 

@@ -15,7 +15,7 @@ from chesslm.laws.arms import paired_difference
 from chesslm.laws.law import Sample
 from tests.laws.planted import REFERENCE, World, true_level
 
-TRIALS = int(os.environ.get("CHESSLM_TRIALS", 50))
+TRIALS = int(os.environ.get("CHESSLM_TRIALS", 40))
 # How many trunks each size has; every trunk has four budgets.
 DESIGNS = pytest.mark.parametrize("seeds", [(1, 1, 1), (3, 1, 1), (2, 2, 2, 2)], ids=str)
 

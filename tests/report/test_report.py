@@ -100,8 +100,8 @@ def test_every_point_names_its_run_and_every_figure_is_exported(page, study):
         assert all(len(t["text"]) == len(t["x"]) for t in marked)
         assert page.locator(f"#plot-{name} .trace").count()
         assert (study / "report" / "figures" / f"{name}.pdf").read_bytes().startswith(b"%PDF")
-        svg = ElementTree.parse(study / "report" / "figures" / f"{name}.svg")
-        assert "synthetic data" in "".join(svg.getroot().itertext())
+        svg = (study / "report" / "figures" / f"{name}.svg").read_text(encoding="utf-8")
+        assert ElementTree.fromstring(svg).tag.endswith("svg") and "synthetic data" in svg
     assert "live" in {t["text"][0] for t in traces(page, "health-reward")}
 
 
