@@ -53,7 +53,9 @@ def _execute(name: str, words: list[str]) -> None:
 
     command = commands.COMMANDS[name]
     settings = commands.validate(name, commands.compose(name, words))
-    if not isinstance(settings, WriterSettings) or getattr(settings, "dry_run", False):
+    if command.check and not commands.load(command.check)(settings):
+        return
+    if not isinstance(settings, WriterSettings):
         commands.load(command.run)(settings)
         return
     # Loaded late, so that a finished folder answers without importing torch.

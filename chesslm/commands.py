@@ -18,11 +18,15 @@ class Command(NamedTuple):
     settings: str
     run: str
     present: str | None = None  # prints the result; the default is JSON
+    check: str | None = None  # runs before `out` is touched, and says whether there is work to do
 
 
 COMMANDS = {
     "study": Command(
-        "study.settings:StudySettings", "study.run:run_study", "study.results:present"
+        "study.settings:StudySettings",
+        "study.run:run_study",
+        "study.results:present",
+        "study.run:check",
     ),
     "games": Command("data.settings:GamesSettings", "data.games:prepare_games"),
     "puzzles": Command("data.settings:PuzzlesSettings", "data.puzzles:prepare_puzzles"),

@@ -30,6 +30,7 @@ set -e
 {% endfor %}
 set +e
 export PYTHONPATH={{ launch.code | quote }}${PYTHONPATH:+:$PYTHONPATH}
+export CHESSLM_TASKS_PER_GPU={{ tasks | length }}
 export OMP_NUM_THREADS={{ [1, job.cpus // tasks | length] | max }}
 {% if job.nodes > 1 %}
 # Ranks meet at this node's address: Slurm's name for it need not be a host name.

@@ -7,6 +7,7 @@ import pytest
 from chesslm import cli
 
 os.environ["WANDB_MODE"] = "disabled"
+os.environ["WANDB_ERROR_REPORTING"] = "false"
 os.environ["CUDA_VISIBLE_DEVICES"] = ""  # scripts/gpu_check.py is the GPU's test
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side
 

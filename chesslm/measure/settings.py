@@ -25,3 +25,4 @@ class EvalSettings(TrackedSettings, RuntimeSettings):
 class VerifySettings(Settings):
     input: Input
     puzzles: Inputs
+    recompute: bool

@@ -1,5 +1,6 @@
 """The device and precision, and every default that depends on them."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -60,7 +61,8 @@ class Runtime:
             return 2048  # activations stay in the CPU's cache
         heads = (shape.heads + shape.kv_heads) * shape.head_size
         saved_values = shape.layers * (6 * shape.width + 6 * heads + 4 * shape.ffn)
-        return min(131_072, self._spare_bytes(shape) // (saved_values * self.dtype.itemsize))
+        fitting = self._spare_bytes(shape) // (saved_values * self.dtype.itemsize)
+        return max(1024, min(131_072, fitting))
 
     def cache_tokens(self, shape: Architecture) -> int:
         """Tokens that the sampler's cache may hold."""
@@ -70,8 +72,10 @@ class Runtime:
         return (self._spare_bytes(shape) if self.is_gpu else 1 << 30) // token_bytes
 
     def _spare_bytes(self, shape: Architecture) -> int:
+        sharing = int(os.environ.get("CHESSLM_TASKS_PER_GPU", "1"))  # set by a study's launcher
+        memory = torch.cuda.get_device_properties(self.device).total_memory // sharing
         # Weights, gradients, two optimizer moments and a reference model, all in fp32.
-        free = torch.cuda.get_device_properties(self.device).total_memory - 20 * shape.params
+        free = memory - 20 * shape.params
         return max(1 << 28, int(0.6 * free))
 
 

@@ -68,9 +68,7 @@ def write_folder(
     out = settings.out
     manifest = _new_manifest(kind, settings)
     if _is_current(settings, manifest):
-        log.info("%s is already done.", out)
-        if read_manifest(out)["code"] != manifest["code"]:
-            log.warning("%s was made by another version of the code.", out)
+        note_reuse(out)
         return read_result(out)
     if not ranks.is_main():
         return command(settings, Folder(out)) if settings.uses_all_ranks else None
@@ -98,6 +96,12 @@ def write_folder(
         if not settings.keys_marked(GROWS):
             shutil.rmtree(out / STATE, ignore_errors=True)
     return result
+
+
+def note_reuse(out: Path) -> None:
+    log.info("%s is already done.", out)
+    if read_manifest(out)["code"] != code_version():
+        log.warning("%s was made by another version of the code.", out)
 
 
 @contextlib.contextmanager
@@ -193,8 +197,14 @@ def digest_of(path: Path) -> str:
 
 @functools.cache
 def code_version() -> str:
-    sources = sorted(Path(str(resources.files("chesslm"))).rglob("*.py"))
-    hashes = [files.sha256_of_file(path) for path in sources if "conf" not in path.parts[-3:]]
+    root = Path(str(resources.files("chesslm")))
+    # A wheel holds conf/ and slurm/ inside the package, and a checkout beside it.
+    own = [
+        p
+        for p in sorted(root.rglob("*.py"))
+        if p.relative_to(root).parts[0] not in ("conf", "slurm")
+    ]
+    hashes = [files.sha256_of_file(path) for path in own]
     return f"{chesslm.__version__}+{files.sha256_of_json(hashes)[:12]}"
 
 
@@ -244,14 +254,16 @@ def _is_current(settings: WriterSettings, new: dict[str, Any]) -> bool:
             for key in refused
         ]
         raise UserError("\n".join([f"{out} has other settings. Choose another out=.", *lines]))
-    return is_done(out) and not changed
+    is_outdated = settings.redo_when_stale and old["code"] != new["code"]
+    return is_done(out) and not changed and not is_outdated
 
 
 def _holds_data(out: Path) -> bool:
     """False for a run that failed before making anything: a corrected one may take its place."""
     if not out.is_dir():
         return False
-    names = {p.name for p in out.iterdir() if not p.name.endswith(files.PARTIAL_SUFFIX)} - {LOCK}
+    names = {p.name for p in out.iterdir() if not p.name.endswith(files.PARTIAL_SUFFIX)}
+    names -= {LOCK, FAILURE}
     return bool(names) and (MANIFEST not in names or RESULT in names or bool(names - _BOOKKEEPING))
 
 

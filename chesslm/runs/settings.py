@@ -40,7 +40,7 @@ class Settings(BaseModel):
 class WriterSettings(Settings):
     """Settings of a command that writes a folder."""
 
-    # True for cheap summaries of other folders: they are redone, not refused, when inputs change.
+    # True for cheap summaries of other folders: they are redone when inputs or code change.
     redo_when_stale: ClassVar[bool] = False
     # Whether the command shares its work among the processes of `torchrun` or `srun`.
     uses_all_ranks: ClassVar[bool] = False

@@ -12,7 +12,7 @@ from chesslm.runs import ranks
 from chesslm.runs.settings import TrackedSettings
 
 log = logging.getLogger(__name__)
-_FINISH_SECONDS = 20
+_PATIENCE_SECONDS = 15
 
 
 def resolve_mode(mode: str) -> str:
@@ -55,9 +55,13 @@ class Tracker:
     def __exit__(self, *_: object) -> None:
         if self.thread.is_alive():
             self.records.put(None)
-            self.thread.join(_FINISH_SECONDS)
+            self.thread.join(2 * _PATIENCE_SECONDS)
 
     def _forward(self, arguments: dict[str, Any]) -> None:
+        # Without these, a service that never answers keeps the process from exiting.
+        for name in ("WANDB_INIT_TIMEOUT", "WANDB_FINISH_TIMEOUT"):
+            os.environ.setdefault(name, str(_PATIENCE_SECONDS))
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # offline means offline
         try:
             import wandb
 

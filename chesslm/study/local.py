@@ -1,5 +1,6 @@
 """Run a graph on this machine: a worker for each GPU, or for each share of the cores."""
 
+import math
 import multiprocessing
 import multiprocessing.connection
 import os
@@ -12,7 +13,9 @@ from typing import Any
 
 from tqdm import tqdm
 
+from chesslm.runs import files
 from chesslm.runs.errors import Interrupted
+from chesslm.runs.folder import FAILURE
 from chesslm.runs.signals import deferred_signals
 from chesslm.study.node import SUMMARIES, Node, log_path
 
@@ -55,6 +58,8 @@ def run_locally(
                 if process.exitcode:
                     lost.add(node.name)
                     failed.append(node)
+                    if not signals:
+                        _note_failure(study, node, process.exitcode)
                 bar.update()
                 outcome = "FAILED" if process.exitcode else "done"
                 bar.write(
@@ -70,6 +75,16 @@ def run_locally(
     return failed
 
 
+def _note_failure(study: Path, node: Node, exit_code: int) -> None:
+    """For a node that could not say why it failed: it was killed, or never opened its folder."""
+    note = study / node.name / FAILURE
+    if not note.exists():
+        last_words = (
+            log_path(study, node.name).read_text("utf-8", "replace").strip().splitlines()[-1]
+        )
+        files.write_text(note, f"killed by signal {-exit_code}" if exit_code < 0 else last_words)
+
+
 def _slots(workers: int | None) -> list[dict[str, Any]]:
     import torch
 
@@ -78,10 +93,11 @@ def _slots(workers: int | None) -> list[dict[str, Any]]:
     gpus = visible.split(",")[:count] if visible else [str(index) for index in range(count)]
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     workers = workers or len(gpus) or min(cores, _MAX_CPU_WORKERS)
-    threads = max(1, cores // workers)
-    return [
-        {"threads": threads, "gpu": gpus[i % len(gpus)] if gpus else None} for i in range(workers)
-    ]
+    shares = {
+        "threads": max(1, cores // workers),
+        "sharing": math.ceil(workers / max(1, len(gpus))),
+    }
+    return [shares | {"gpu": gpus[i % len(gpus)] if gpus else None} for i in range(workers)]
 
 
 def _work_ahead(nodes: list[Node], flops: dict[str, float]) -> dict[str, float]:
@@ -98,6 +114,7 @@ def _work(node: Node, study: Path, slot: dict[str, Any]) -> None:
     """In a new process: the node's command, as if typed, with its output in its log."""
     if slot["gpu"]:
         os.environ["CUDA_VISIBLE_DEVICES"] = slot["gpu"]
+        os.environ["CHESSLM_TASKS_PER_GPU"] = str(slot["sharing"])
     import torch
 
     torch.set_num_threads(slot["threads"])

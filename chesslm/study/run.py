@@ -5,12 +5,23 @@ from pathlib import Path
 
 from chesslm.runs import files, index
 from chesslm.runs.errors import UserError
-from chesslm.runs.folder import GRAPH, Folder, Result, is_done, is_up_to_date
+from chesslm.runs.folder import (
+    FAILURE,
+    GRAPH,
+    Folder,
+    Result,
+    code_version,
+    is_done,
+    is_up_to_date,
+    note_reuse,
+    read_manifest,
+    read_result,
+)
 from chesslm.study import estimates, slurm
 from chesslm.study.graph import Graph
 from chesslm.study.local import run_locally
 from chesslm.study.node import SUMMARIES, Node
-from chesslm.study.results import collect
+from chesslm.study.results import collect, present
 from chesslm.study.settings import StudySettings
 from chesslm.study.site import read_site
 from chesslm.study.status import cause_of_failure
@@ -19,21 +30,37 @@ log = logging.getLogger(__name__)
 _STAGES = ("games", "puzzles", "pretrain", "traces", "sft")
 
 
-def run_study(settings: StudySettings, folder: Folder | None = None) -> Result | None:
-    """Without a folder to write, this is a dry run."""
+def check(settings: StudySettings) -> bool:
+    """Catch every mistake while the study's folder is untouched. A dry run ends here."""
     graph = Graph(settings)
-    site = read_site(settings.site) if settings.launcher == "slurm" else None
+    if settings.launcher == "slurm":
+        slurm.check(list(graph.nodes.values()), read_site(settings.site))
     estimates.warn_if_corpus_is_small(graph)
-    if folder is None:
+    if settings.dry_run:
         estimates.print_plan(graph)
-        return None
+        return False
+    is_new = any(node.command not in SUMMARIES for node in _pending(graph))
+    if is_new or not is_done(graph.out) or index.read_graph(graph.out) != graph.to_json():
+        return True
+    note_reuse(graph.out)
+    present(read_result(graph.out), graph.out)
+    return False
+
+
+def run_study(settings: StudySettings, folder: Folder) -> Result | None:
+    graph = Graph(settings)
     if settings.reuse:
         _link_nodes(graph, settings.reuse, settings.reuse_through)
     pending = _pending(graph)
+    for node in pending:
+        (graph.out / node.name / FAILURE).unlink(missing_ok=True)
     files.write_json(graph.out / GRAPH, graph.to_json())
+    kept = [graph.out / name for name in graph.nodes.keys() - {node.name for node in pending}]
+    if older := sum(read_manifest(path)["code"] != code_version() for path in kept):
+        log.warning("Reusing %d nodes that another version of the code made.", older)
     log.info("%d nodes to run. Their logs are in %s.", len(pending), graph.out / "logs")
-    if site:
-        slurm.launch(graph.out, pending, site)
+    if settings.launcher == "slurm":
+        slurm.launch(graph.out, pending, read_site(settings.site))
         return None
     slurm.forget(graph.out)
     costs = estimates.estimate(graph)

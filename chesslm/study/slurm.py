@@ -29,10 +29,13 @@ LAUNCH = "slurm/launch.json"
 _LOCK_SECONDS = 600
 
 
+def check(nodes: list[Node], site: Site) -> None:
+    for node in nodes:
+        _resources(site, node)
+
+
 def launch(study: Path, pending: list[Node], site: Site) -> None:
     """Submit what is neither done nor queued. Nodes that failed get another try."""
-    for node in pending:
-        _resources(site, node)
     queue = jobs.queue()
     ledger = {name: job for name, job in jobs.read_ledger(study).items() if job in queue}
     # A job that waits for one that failed would start before the new try ends.

@@ -4,6 +4,7 @@ import logging
 from typing import TypeVar
 
 from chesslm.measure import evaluate
+from chesslm.measure.summary import summarise
 from chesslm.model.runtime import Runtime
 from chesslm.model.store import load_model
 from chesslm.runs import files
@@ -24,7 +25,7 @@ def pick_rate(settings: RatesSettings, folder: Folder) -> Result:
         model, card = load_model(trial, runtime)
         task = task_of(card)
         problems = evaluate.choose_problems(task, settings.puzzles, "val", settings.limit)
-        summary = evaluate.summarise(evaluate.score(model, runtime, task, problems, sampling, 0))
+        summary = summarise(evaluate.score(model, runtime, task, problems, sampling, 0))
         lr = read_manifest(trial)["settings"]["lr"]
         trials.append({"lr": lr} | {key: summary[key] for key in ("pass@1", "pass@1_ci")})
     trials.sort(key=lambda trial: trial["lr"])

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from chesslm.measure import evaluate
+from chesslm.measure.summary import flatten, summarise
 from chesslm.model import sizes
 from chesslm.model.runtime import Runtime
 from chesslm.model.store import checkpoint_path, load_model, save_model
@@ -141,12 +142,13 @@ class RlRun:
         settings = self.settings
         sampling = Sampling(settings.eval_samples, settings.temperature, settings.max_new_tokens)
         scores = evaluate.score(self.model, self.runtime, self.task, self.val, sampling, seed=0)
-        summary = evaluate.summarise(scores)
+        summary = summarise(scores)
         card = self.card_at(step)
         sha256 = save_model(checkpoint_path(self.folder.path, step), self.model, card)
         headline = {key: summary[key] for key in ("pass@1", "pass@1_ci")}
         self.totals["curve"].append(card["rl"] | headline | {"weights_sha256": sha256})
-        return evaluate.flatten(summary, "val")
+        gain = summary["pass@1"] - self.totals["curve"][0]["pass@1"]
+        return flatten(summary, "val") | {"val/gain": gain}
 
     def card_at(self, step: int) -> dict[str, Any]:
         spent = {"rl_flops": self.totals["flops"], "rollouts": self.totals["rollouts"]}

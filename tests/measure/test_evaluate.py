@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from chesslm.measure.evaluate import summarise
 from chesslm.measure.passk import interval, pass_at_k
+from chesslm.measure.summary import summarise
 from chesslm.runs.files import read_json, read_jsonl
 
 

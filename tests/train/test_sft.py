@@ -11,6 +11,7 @@ from chesslm.rules import tokens
 from chesslm.rules.position import to_uci
 from chesslm.runs.files import read_json, read_jsonl
 from chesslm.tasks.episodes import task_of
+from chesslm.train import rates
 from chesslm.train.sft import pack_examples
 
 
@@ -105,7 +106,7 @@ def test_the_best_rate_on_validation_is_picked_and_used(
     }
     planted, splits = iter([0.2, 0.1, 0.3, 0.2, 0.1]), set()
     monkeypatch.setattr(evaluate, "score", lambda *a: splits.update(p.split for p in a[3]))
-    monkeypatch.setattr(evaluate, "summarise", lambda _: {"pass@1": next(planted), "pass@1_ci": []})
+    monkeypatch.setattr(rates, "summarise", lambda _: {"pass@1": next(planted), "pass@1_ci": []})
 
     def pick(name, count):
         listed = ",".join(map(str, list(trials.values())[:count]))
