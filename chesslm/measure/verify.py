@@ -1,4 +1,4 @@
-"""`chesslm verify`: rehash files, and replay every stored game against the held-out puzzles."""
+"""`chesslm verify`: rehash files, check scores, and replay what was trained on."""
 
 import itertools
 from collections.abc import Iterator
@@ -12,14 +12,14 @@ from chesslm.data.batches import Batch, stored_batches
 from chesslm.data.parallel import ordered_map
 from chesslm.data.puzzle_set import Puzzle, stream_puzzles
 from chesslm.measure.settings import VerifySettings
+from chesslm.measure.verify_scores import Finding, check_scores, check_study
 from chesslm.rules.keys import KeySet, final_key, joined
-from chesslm.runs import files
+from chesslm.rules.tokens import BOS, CALL_ENV, END_THINK, EOS, SEPARATOR, THINK
+from chesslm.runs import files, tables
 from chesslm.runs.errors import UserError
 from chesslm.runs.folder import CONFIG, GRAPH, is_done, kind_of, read_manifest, read_result
 
 _BATCH_PUZZLES = 8192
-
-Finding = tuple[bool, str]  # whether a check passed, and what it saw
 
 
 def verify(settings: VerifySettings) -> None:
@@ -49,8 +49,18 @@ def _findings(settings: VerifySettings) -> Iterator[Finding]:
     puzzles = [path for path in folders if kind_of(path) == "puzzles"]
     puzzles = _distinct([*puzzles, *settings.puzzles, *lineage.used_as("puzzles", "exclude")])
 
-    hashed = {path: _check_files(path) for path in _distinct([*folders, *games, *puzzles])}
+    traces = _distinct(
+        [*(p for p in folders if kind_of(p) == "traces"), *lineage.used_as("traces")]
+    )
+
+    everything = _distinct([*folders, *games, *puzzles, *traces, *lineage.used_as("init")])
+    hashed = {path: _check_files(path) for path in everything}
     yield from hashed.values()
+    if all(passed for passed, _ in hashed.values()):
+        for path in folders:
+            yield from check_scores(path, lineage.locate, settings.recompute)
+        if is_study:
+            yield from check_study(settings.input)
     for text in lineage.missing:
         if is_study:  # a lone folder may well have been moved away from its inputs
             yield False, text
@@ -58,13 +68,17 @@ def _findings(settings: VerifySettings) -> Iterator[Finding]:
             print(f"{'note':7}{text}")
     if games and not puzzles:
         print(f"{'note':7}Contamination was not checked: give puzzles=.")
-    games, puzzles = ([path for path in paths if hashed[path][0]] for paths in (games, puzzles))
+    sound = {path.resolve() for path, (passed, _) in hashed.items() if passed}
+    games, puzzles, traces = (
+        [path for path in paths if path.resolve() in sound] for paths in (games, puzzles, traces)
+    )
     for path in puzzles:
         val, test = _positions(path, "val"), _positions(path, "test")
         yield _check_puzzles(path, "val", KeySet(test), f"{len(test):,} test positions")
         held_out = KeySet(np.concatenate([val, test]))
         what = f"{len(held_out):,} val and test positions of {path}"
         yield from (_check_puzzles(other, "train", held_out, what) for other in puzzles)
+        yield from (_check_traces(folder, held_out, what) for folder in traces)
         yield from (_check_games(corpus, held_out, what) for corpus in games)
 
 
@@ -102,6 +116,9 @@ class _Lineage:
                     self._uses.append((key, self._known[digest]))
                 else:
                     self.missing.append(f"{folder}: its {key}={path} is gone or has changed.")
+
+    def locate(self, digest: str) -> Path | None:
+        return self._known.get(digest)
 
     def used_as(self, *keys: str) -> list[Path]:
         return [path for key, path in self._uses if key in keys]
@@ -151,6 +168,21 @@ def _check_puzzles(path: Path, split: str, positions: KeySet, what: str) -> Find
         total += len(batch)
     text = f"{path}: {len(leaks):,} of {total:,} {split} puzzles reach the {what}"
     return not leaks, text + (f", such as {leaks[0].id}" if leaks else "")
+
+
+def _check_traces(path: Path, positions: KeySet, what: str) -> Finding:
+    """Every line that a trace spells out: the candidates and the answer."""
+    leaks = total = 0
+    for batch in tables.parquet_batches(path / "traces.parquet", ["prompt", "response"]):
+        for prompt, response in zip(
+            *(column.to_pylist() for column in batch.values()), strict=True
+        ):
+            history = bytes(prompt).translate(None, bytes([BOS, THINK]))
+            text = bytes(response).translate(None, bytes([CALL_ENV, EOS]))
+            lines = text.replace(bytes([END_THINK]), bytes([SEPARATOR])).split(bytes([SEPARATOR]))
+            leaks += positions.reached_by(*joined([history + line for line in lines])).any()
+            total += 1
+    return not leaks, f"{path}: {leaks:,} of {total:,} traces reach the {what}"
 
 
 def _check_games(path: Path, positions: KeySet, what: str) -> Finding:

@@ -1,0 +1,113 @@
+"""For `verify`: that each reported score is the one that its weights and puzzles give."""
+
+import math
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from chesslm.data.puzzle_set import stream_puzzles
+from chesslm.measure.summary import summarise
+from chesslm.runs import files, index
+from chesslm.runs.folder import is_done, read_manifest, read_result
+
+Finding = tuple[bool, str]  # whether a check passed, and what it saw
+Locate = Callable[[str], Path | None]  # the folder that has a digest
+# Rounding may flip a few sampled tokens on another device.
+_PASS_TOLERANCE, _LOSS_TOLERANCE = 0.005, 1e-4
+
+
+def check_study(study: Path) -> Iterator[Finding]:
+    if is_done(study):
+        is_same = read_result(study)["runs"] == index.read_rows(study)
+        yield is_same, f"{study}: its table {'is' if is_same else 'is not'} what its nodes hold"
+
+
+def check_scores(path: Path, locate: Locate, recompute: bool) -> Iterator[Finding]:
+    manifest, result = read_manifest(path), read_result(path)
+    kind, settings = manifest["kind"], manifest["settings"]
+    if kind not in ("pretrain", "sft", "rl", "eval"):
+        return
+    inputs = {
+        key: locate(manifest["inputs"].get(key) or "") for key in ("init", "games", "puzzles")
+    }
+    model, puzzles = inputs["init"] if kind == "eval" else path, inputs["puzzles"]
+    if model is None:
+        return  # the lineage has reported it
+    points = result.get("curve", [result])
+    held = {sha for name, sha in read_manifest(model)["files"].items() if "safetensors" in name}
+    is_held = held.issuperset(point["weights_sha256"] for point in [result, *points])
+    yield is_held, f"{path}: the weights that it names {'are' if is_held else 'are not'} in {model}"
+
+    if kind == "pretrain":
+        facts = files.read_json(path / "model.json")["pretraining"]
+        if not _agree(facts, result):
+            yield False, f"{path}: result.json differs from the model's own record"
+        if recompute and inputs["games"]:
+            yield _recompute_loss(path, inputs["games"], settings, result["val_loss"])
+    if kind == "eval":
+        yield _check_summaries(path, result, puzzles, settings)
+    if kind == "rl":  # it scores validation puzzles as `eval` would with these settings
+        settings = settings | {"split": "val", "seed": 0}
+        settings |= {"samples": settings["eval_samples"], "limit": settings["eval_puzzles"]}
+    if kind in ("rl", "eval") and recompute and puzzles and is_held:
+        for point in points:
+            step = point["step"] if "curve" in result else settings["step"]
+            yield _recompute_pass(path, model, step, puzzles, settings, point["pass@1"])
+
+
+def _check_summaries(path: Path, result: dict, puzzles: Path | None, settings: dict) -> Finding:
+    lines = files.read_jsonl(path / "scores.jsonl")
+    split = {p.id for p in stream_puzzles(puzzles, settings["split"])} if puzzles else None
+    for point in [result, *result.get("curve", [])]:
+        scores = [line for line in lines if line["step"] == point["step"]]
+        if not scores or not _agree(summarise(scores), point):
+            return False, f"{path}: result.json does not follow from scores.jsonl"
+        ids = {line["id"] for line in scores}
+        if split is not None and not (ids <= split if settings["limit"] else ids == split):
+            return False, f"{path}: it did not score the {settings['split']} puzzles of {puzzles}"
+    return True, f"{path}: its figures follow from its {result['puzzles']:,} puzzles' scores"
+
+
+def _agree(expected: Any, found: Any) -> bool:
+    """Whether `found` holds all that `expected` does, within rounding."""
+    if isinstance(expected, dict):
+        return isinstance(found, dict) and all(_agree(v, found.get(k)) for k, v in expected.items())
+    if isinstance(expected, list):
+        return isinstance(found, list) and _agree(dict(enumerate(expected)), dict(enumerate(found)))
+    if isinstance(expected, float) and isinstance(found, float):
+        return math.isclose(expected, found, abs_tol=1e-9)
+    return expected == found
+
+
+def _recompute_loss(path: Path, games: Path, settings: dict, reported: float) -> Finding:
+    from chesslm.measure.loss import mean_loss, validation_games
+
+    model, _, runtime = _load(path, None, settings)
+    loss = mean_loss(model, runtime, validation_games(games, settings["val_tokens"]))
+    text = f"{path}: val_loss is {loss:.5f} again, against {reported:.5f} reported"
+    return abs(loss - reported) < _LOSS_TOLERANCE, text
+
+
+def _recompute_pass(
+    path: Path, folder: Path, step: int | None, puzzles: Path, settings: dict, reported: float
+) -> Finding:
+    from chesslm.measure.evaluate import choose_problems, score
+    from chesslm.tasks.episodes import Sampling, task_of
+
+    model, card, runtime = _load(folder, step, settings)
+    task, sampling = task_of(card), Sampling(*(settings[key] for key in Sampling._fields))
+    problems = choose_problems(task, puzzles, settings["split"], settings["limit"])
+    again = summarise(score(model, runtime, task, problems, sampling, settings["seed"]))["pass@1"]
+    text = (
+        f"{path}: pass@1 at step {step or 0} is {again:.4f} again, against {reported:.4f} reported"
+    )
+    return abs(again - reported) < _PASS_TOLERANCE, text
+
+
+def _load(folder: Path, step: int | None, settings: dict) -> tuple[Any, dict, Any]:
+    from chesslm.model.runtime import Runtime
+    from chesslm.model.settings import RuntimeSettings
+    from chesslm.model.store import load_model
+
+    runtime = Runtime(RuntimeSettings(precision=settings["precision"]))
+    return *load_model(folder, runtime, step), runtime

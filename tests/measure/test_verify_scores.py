@@ -1,0 +1,86 @@
+import json
+import shutil
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from chesslm.data.puzzle_set import load_puzzles
+from chesslm.runs import files
+from chesslm.runs.errors import UserError
+from chesslm.runs.folder import _hash_data
+
+
+@pytest.fixture(scope="module")
+def scored(chesslm, finetuned, puzzles, tmp_path_factory):
+    root = tmp_path_factory.mktemp("scored")
+    keys = {"steps": 2, "prompts": 4, "eval_puzzles": 10}
+    chesslm("rl", init=finetuned, puzzles=puzzles, **keys, out=root / "rl")
+    keys = {"split": "train", "samples": 2, "step": "all"}
+    chesslm("eval", init=root / "rl", puzzles=puzzles, **keys, out=root / "eval")
+    return root
+
+
+def edited(source, target, change):
+    shutil.copytree(source, target)
+    result = files.read_json(target / "result.json")
+    change(result)
+    files.write_json(target / "result.json", result)
+    return target
+
+
+def rehash(folder):
+    """As a careful forger would."""
+    manifest, hashes = files.read_json(folder / "manifest.json"), _hash_data(folder)
+    digest = files.sha256_of_json([manifest["kind"], hashes])
+    files.write_json(folder / "manifest.json", manifest | {"files": hashes, "digest": digest})
+
+
+def assert_fails(chesslm, capsys, message, **keys):
+    with pytest.raises(UserError):
+        chesslm("verify", **keys)
+    failures = [line for line in capsys.readouterr().out.splitlines() if line.startswith("FAILED")]
+    assert any(message in line for line in failures), failures
+
+
+def test_honest_scores_are_recomputed(chesslm, scored, pretrained, capsys):
+    for folder in (scored / "eval", scored / "rl", pretrained):
+        chesslm("verify", input=folder, recompute="true")
+    assert capsys.readouterr().out.count(" again, against ") == 5
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [("pass@1", 0.9, "does not follow"), ("weights_sha256", "0" * 64, "are not in")],
+)
+def test_an_edited_result_is_caught(chesslm, scored, tmp_path, capsys, key, value, message):
+    copy = edited(scored / "eval", tmp_path / "copy", lambda result: result.update({key: value}))
+    assert_fails(chesslm, capsys, message, input=copy)
+
+
+def test_an_edited_loss_is_caught(chesslm, pretrained, tmp_path, capsys):
+    copy = edited(pretrained, tmp_path / "copy", lambda result: result.update(val_loss=0.5))
+    assert_fails(chesslm, capsys, "differs from the model's own record", input=copy)
+
+
+def test_recomputing_catches_a_score_that_is_only_consistent(chesslm, scored, tmp_path, capsys):
+    copy = edited(scored / "rl", tmp_path / "copy", lambda r: r["curve"][1].update({"pass@1": 0.9}))
+    assert_fails(chesslm, capsys, "against 0.9000 reported", input=copy, recompute="true")
+
+
+def test_scores_of_other_puzzles_are_caught(chesslm, scored, tmp_path, capsys):
+    copy = edited(scored / "eval", tmp_path / "copy", lambda result: None)
+    lines = files.read_jsonl(copy / "scores.jsonl")
+    lines[0]["id"] = "an easier one"
+    (copy / "scores.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    rehash(copy)
+    assert_fails(chesslm, capsys, "did not score the train puzzles", input=copy)
+
+
+def test_a_test_puzzle_among_the_traces_is_caught(chesslm, traces, puzzles, tmp_path, capsys):
+    copy = edited(traces, tmp_path / "copy", lambda result: None)
+    examples = pq.read_table(copy / "traces.parquet").to_pylist()
+    examples[3]["prompt"] = [0, *load_puzzles(puzzles, "test")[0].history]
+    pq.write_table(pa.Table.from_pylist(examples), copy / "traces.parquet")
+    rehash(copy)
+    assert_fails(chesslm, capsys, f"1 of {len(examples)} traces reach", input=copy)
