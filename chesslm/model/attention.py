@@ -1,4 +1,4 @@
-"""Causal attention on rows of equal length, by whichever kernel suits the device."""
+"""Attention, by whichever kernel suits the device."""
 
 from typing import Any
 
@@ -24,6 +24,15 @@ def causal_attention(query_BTHD: Tensor, key_BTHD: Tensor, value_BTHD: Tensor) -
     return F.scaled_dot_product_attention(
         query, key, value, mask, is_causal=mask is None, enable_gqa=shares_heads
     ).transpose(1, 2)
+
+
+def masked_attention(
+    query_NHD: Tensor, key_THD: Tensor, value_THD: Tensor, sees_NT: Tensor
+) -> Tensor:
+    query, key, value = (x.transpose(0, 1)[None] for x in (query_NHD, key_THD, value_THD))
+    shares_heads = query.shape[1] != key.shape[1]
+    attended = F.scaled_dot_product_attention(query, key, value, sees_NT, enable_gqa=shares_heads)
+    return attended[0].transpose(0, 1)
 
 
 class _BlockedAttention(torch.autograd.Function):

@@ -6,8 +6,9 @@ from typing import NamedTuple, Self, TypeVar
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
-from chesslm.model.attention import causal_attention
+from chesslm.model.attention import causal_attention, masked_attention
 
 Tokens = Sequence[int] | np.ndarray
 T = TypeVar("T")
@@ -127,6 +128,14 @@ def _attend_rows(
     places_N: Tensor,
 ) -> Tensor:
     rows, longest = len(lengths), max(lengths)
+    if rows > 1 and len(query_NHD) <= len(prefix_key_THD):
+        # Short rows: masking them from each other costs less than copying the prefix for each.
+        row_N = places_N // longest
+        sees_NN = (row_N[:, None] == row_N).tril()
+        key_THD = torch.cat([prefix_key_THD, key_NHD])
+        value_THD = torch.cat([prefix_value_THD, value_NHD])
+        sees_NT = F.pad(sees_NN, (len(prefix_key_THD), 0), value=True)
+        return masked_attention(query_NHD, key_THD, value_THD, sees_NT)
     is_ragged = min(lengths) < longest
 
     # Padding follows a row's tokens, so causal attention hides it without a further mask.

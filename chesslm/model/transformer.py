@@ -24,18 +24,28 @@ INIT_STD = 0.02
 Attention = Callable[[int, Tensor, Tensor, Tensor], Tensor]
 
 
+class Linear(nn.Linear):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, bias=False)
+
+    def forward(self, x_NW: Tensor) -> Tensor:
+        if x_NW.is_cpu and len(x_NW) <= 96 and self.in_features >= 256:
+            return (self.weight @ x_NW.T).T.contiguous()  # when decoding, a quarter faster this way
+        return F.linear(x_NW, self.weight)
+
+
 class Block(nn.Module):
     def __init__(self, shape: Architecture) -> None:
         super().__init__()
         self.head_counts = (shape.heads, shape.kv_heads, shape.kv_heads)
         self.attention_norm = nn.RMSNorm(shape.width, shape.norm_eps)
-        self.qkv = nn.Linear(shape.width, sum(self.head_counts) * shape.head_size, bias=False)
+        self.qkv = Linear(shape.width, sum(self.head_counts) * shape.head_size)
         self.query_norm = nn.RMSNorm(shape.head_size, shape.norm_eps)
         self.key_norm = nn.RMSNorm(shape.head_size, shape.norm_eps)
-        self.attention_out = nn.Linear(shape.heads * shape.head_size, shape.width, bias=False)
+        self.attention_out = Linear(shape.heads * shape.head_size, shape.width)
         self.ffn_norm = nn.RMSNorm(shape.width, shape.norm_eps)
-        self.gate_up = nn.Linear(shape.width, 2 * shape.ffn, bias=False)
-        self.down = nn.Linear(shape.ffn, shape.width, bias=False)
+        self.gate_up = Linear(shape.width, 2 * shape.ffn)
+        self.down = Linear(shape.ffn, shape.width)
         self.halves: tuple[Callable, Callable] = Block.before_attention, Block.after_attention
 
     def forward(

@@ -11,13 +11,16 @@ from chesslm.model.huggingface import to_qwen3
 from chesslm.model.sizes import utilisation_flops
 
 SIZE, CONTEXT, ROWS, ROUNDS = "5m", 1024, 4, 5
-MATMUL_SIZE = 2048
+GAME_TOKENS, MATMUL_SIZE = 256, 2048
 
 
 def run(precision: str) -> dict[str, Any]:
-    keys = {"device": "cpu", "precision": precision, "optimizer": "adamw"}
-    learner = workloads.build_learner("pretrain", SIZE, **keys)
+    keys = {"device": "cpu", "precision": precision, "optimizer": "adamw", "micro_tokens": CONTEXT}
+    learner = workloads.build_learner("pretrain", SIZE, compile=True, **keys)
+    eager = workloads.build_learner("pretrain", SIZE, **keys)
     rows = np.array(workloads.random_rows([CONTEXT + 1] * ROWS))
+    # The same tokens as games of typical length, which by default attend only within themselves.
+    games = rows[:, :-1].reshape(-1, GAME_TOKENS)[:, [*range(GAME_TOKENS), 0]]
     peer = to_qwen3(learner.model).train()
     optimizer = torch.optim.AdamW(peer.parameters(), 1e-4, (0.9, 0.95), fused=True)
 
@@ -35,6 +38,8 @@ def run(precision: str) -> dict[str, Any]:
     times = workloads.time_in_turn(
         {
             "chesslm": lambda: workloads.pretrain_step(learner, rows),
+            "games": lambda: workloads.pretrain_step(learner, games),
+            "eager": lambda: workloads.pretrain_step(eager, rows),
             **{f"peer {n}": functools.partial(peer_step, n) for n in (1, ROWS)},
             "matmul": lambda: matrix @ matrix,
         },
@@ -45,6 +50,8 @@ def run(precision: str) -> dict[str, Any]:
     flops = utilisation_flops(learner.model.shape, ROWS * CONTEXT, CONTEXT)
     return {
         "ratio": peer_seconds / times["chesslm"],
+        "ratio_without_compile": peer_seconds / times["eager"],
+        "ratio_attending_within_games": peer_seconds / times["games"],
         "chesslm_tokens_per_second": ROWS * CONTEXT / times["chesslm"],
         "transformers_tokens_per_second": ROWS * CONTEXT / peer_seconds,
         "matmul_peak_gflops": peak / 1e9,

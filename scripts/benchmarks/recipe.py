@@ -16,7 +16,7 @@ from chesslm import cli
 from chesslm.runs.files import read_json
 
 # Each side's best rate and batch, of those in docs/performance.md.
-STUDY = "recipe=study batch_tokens=1024 lr=2e-3 tokens=1e6"
+STUDY = "recipe=study batch_tokens=1024 lr=4e-3 tokens=1e6"
 OURS = "batch_tokens=512 lr=4e-3"
 BUDGETS = (125_000, 180_000, 250_000, 350_000, 500_000, 700_000, 1_000_000)
 

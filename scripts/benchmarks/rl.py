@@ -1,5 +1,6 @@
 """A whole GRPO step of the 5M model, 8 prompts × 8 rollouts without KL, against TRL."""
 
+import functools
 import statistics
 import tempfile
 import time
@@ -18,34 +19,42 @@ from chesslm.train.learner import Learner
 
 SIZE, PROMPTS, GROUP_SIZE, ROUNDS = "5m", 8, 8, 2
 NEW_TOKENS = {"short": 12, "long": 128}
-# TRL's rows in a forward and backward pass: the fastest on a CPU, of 4, 8, 16 and 64.
-PEER_MICRO_ROWS = 4
+# TRL's rows in a forward and backward pass: the fastest on a CPU, of 4, 16 and 64.
+PEER_MICRO_ROWS = 16
 
 
 class TakeTurns(transformers.TrainerCallback):
-    """Times each of TRL's steps, and one of ours after it."""
+    """Times each of TRL's steps, and ours after it."""
 
-    def __init__(self, our_step: Callable[[], Any]) -> None:
-        self.our_step = our_step
-        self.times: dict[str, list[float]] = {"chesslm": [], "trl": []}
+    def __init__(self, our_steps: dict[str, Callable[[], Any]]) -> None:
+        self.our_steps = our_steps
+        self.times: dict[str, list[float]] = {name: [] for name in ("trl", *our_steps)}
 
     def on_step_begin(self, *_: Any, **__: Any) -> None:
         self.started = time.perf_counter()
 
     def on_step_end(self, *_: Any, **__: Any) -> None:
         self.times["trl"].append(time.perf_counter() - self.started)
-        self.times["chesslm"].append(workloads.seconds(self.our_step))
+        for name, step in self.our_steps.items():
+            self.times[name].append(workloads.seconds(step))
 
 
 def run(precision: str) -> dict[str, Any]:
-    learner = workloads.build_learner("rl", SIZE, device="cpu", precision=precision, lr=1e-5)
+    keys = {"device": "cpu", "precision": precision, "lr": 1e-5}
+    learners = {
+        "chesslm": workloads.build_learner("rl", SIZE, compile=True, **keys),
+        "chesslm_without_compile": workloads.build_learner("rl", SIZE, **keys),
+    }
     prompts = workloads.random_rows(np.linspace(100, 300, PROMPTS, dtype=int))
-    seconds = {name: compare(learner, prompts, count) for name, count in NEW_TOKENS.items()}
+    seconds = {name: compare(learners, prompts, count) for name, count in NEW_TOKENS.items()}
     ratios = {name: times["trl"] / times["chesslm"] for name, times in seconds.items()}
     return ratios | {"seconds": seconds} | workloads.conditions(precision, "transformers", "trl")
 
 
-def compare(learner: Learner, prompts: list[list[int]], new_tokens: int) -> dict[str, float]:
+def compare(
+    learners: dict[str, Learner], prompts: list[list[int]], new_tokens: int
+) -> dict[str, float]:
+    learner = learners["chesslm"]
     vocabulary = {f"t{token}": token for token in range(learner.model.shape.vocab_size)}
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, unk_token="t2"))
     words.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
@@ -55,7 +64,8 @@ def compare(learner: Learner, prompts: list[list[int]], new_tokens: int) -> dict
         assert {len(ids) for ids in completion_ids} == {new_tokens}
         return [workloads.reward_of(ids) for ids in completion_ids]
 
-    turns = TakeTurns(lambda: workloads.rl_step(learner, prompts, new_tokens))
+    step = functools.partial(workloads.rl_step, prompts=prompts, new_tokens=new_tokens)
+    turns = TakeTurns({name: functools.partial(step, each) for name, each in learners.items()})
     with tempfile.TemporaryDirectory() as folder:
         config = trl.GRPOConfig(
             folder,

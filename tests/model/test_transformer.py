@@ -58,7 +58,14 @@ def test_logits_equal_qwen3s_at_a_study_size():
 @pytest.mark.parametrize("tiny_model", [2, 4], indirect=True, ids=["shared heads", "own heads"])
 def test_shared_prompts_give_qwen3s_logprobs_and_gradients(tiny_model):
     rng = np.random.default_rng(0)
-    lengths = [(9, [3, 7, 1]), (1, [4, 4]), (30, [5]), (2, [6, 6, 6]), (400, [390, 2])]
+    lengths = [
+        (9, [3, 7, 1]),
+        (1, [4, 4]),
+        (30, [5]),
+        (2, [6, 6, 6]),
+        (400, [390, 20]),
+        (40, [3, 9, 1]),
+    ]
     cases = [
         (rng.integers(85, size=prompt).tolist(), [rng.integers(85, size=n).tolist() for n in rest])
         for prompt, rest in lengths
