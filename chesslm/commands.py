@@ -101,6 +101,7 @@ def quoted(text: str) -> str:
 
 
 def _as_override(word: str, settings: "type[Settings]") -> str:
+    import yaml
     from hydra.core.config_store import ConfigStore
     from omegaconf import OmegaConf
 
@@ -110,7 +111,11 @@ def _as_override(word: str, settings: "type[Settings]") -> str:
     if not value:
         raise UserError(f"Expected key=value, got {word!r}.")
     if key == "study" and value.endswith((".yaml", ".yml")):
-        ConfigStore.instance().store("file", OmegaConf.load(value), "study", package="_global_")
+        try:
+            preset = OmegaConf.load(value)
+        except yaml.YAMLError as error:
+            raise UserError(f"{value}: {' '.join(str(error).split())}") from None
+        ConfigStore.instance().store("file", preset, "study", package="_global_")
         return "study=file"
     if key.partition(".")[0] in settings.keys_marked(OPEN):
         return f"++{word}"

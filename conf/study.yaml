@@ -13,7 +13,7 @@ defaults:
 
 out: out/study
 games: null  # PGN files or a games folder; null: self-play games, which are synthetic
-puzzles: null  # a puzzle table or a puzzles folder; mined puzzles top a table up, or stand alone
+puzzles: null  # a puzzle table, which mined puzzles top up, or a puzzles folder, taken as it is
 test_puzzles: null  # a puzzle table to use only as a test set
 sizes: [100k, 300k]  # pretrain's model=
 budgets: [1e6, 2e6, 4e6]  # pretraining tokens
@@ -32,6 +32,7 @@ pick_rates:  # rates to try for each size; the best on validation puzzles replac
   sft: []
   rl: []
   budget: null  # the budget whose model the trials start from; null: the size's smallest
+  rl_steps: 100  # of each RL trial, whatever rl.steps grows to
 reuse: null  # another study, whose finished nodes this one links to
 reuse_through: sft  # the last stage to take from it: games, pretrain, traces or sft
 launcher: local  # or slurm, which submits the graph and returns

@@ -1,7 +1,7 @@
 """Check a GPU's results against the CPU's, then take the GPU figures. Needs no data or network.
 
 Without a GPU it runs the same code at a small size, which tests the script but measures nothing
-about a GPU. It exits non-zero if a check fails or anything raises; a missed target is only shown.
+about a GPU. It exits non-zero if a part fails or finds no time; a missed target is only shown.
 """
 
 import argparse
@@ -163,11 +163,15 @@ def main() -> None:
     device = torch.cuda.get_device_name() if HAS_GPU else "CPU only: GPU figures NOT MEASURED"
     print(f"torch {torch.__version__}, {device}")
     started, is_sound = time.monotonic(), True
-    for name, part in parts(arguments.compile).items():
-        if arguments.only not in name:
-            continue
+    chosen = {
+        name: part for name, part in parts(arguments.compile).items() if arguments.only in name
+    }
+    if not chosen:
+        parser.error(f"no part's name holds {arguments.only!r}")
+    for name, part in chosen.items():
         if time.monotonic() - started > LAST_START_SECONDS:
             print(f"{name}: not measured, for lack of time; use --only")
+            is_sound = False
             continue
         try:
             figures = part()

@@ -59,9 +59,13 @@ for pid in "${pids[@]}"; do
     wait "$pid" || status=$?
 done
 
-if [[ $status != 0 && $stopped_by ]]; then
-    if [[ $stopped_by == USR1 ]] || scontrol show job "$SLURM_JOB_ID" | grep -q 'PreemptTime=[0-9]'; then
-        scontrol requeue "$SLURM_JOB_ID"
-    fi
+if [[ $status != 0 && $stopped_by == USR1 ]]; then
+{% if can_resume %}
+    scontrol requeue "$SLURM_JOB_ID"
+{% else %}
+    echo "Out of time, and this command would start from nothing: raise its time in the site file."
+{% endif %}
+elif [[ $status != 0 && $stopped_by == TERM ]]; then
+    scontrol show job "$SLURM_JOB_ID" | grep -q 'PreemptTime=[0-9]' && scontrol requeue "$SLURM_JOB_ID"
 fi
 exit "$status"

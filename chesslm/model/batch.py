@@ -32,6 +32,13 @@ class Group(NamedTuple):
         """How many tokens go through the model."""
         return len(self.prefix) + sum(len(row) - 1 for row in self.rows)
 
+    @property
+    def footprint(self) -> int:
+        """Its memory, in tokens. Attention, under half of it, pads rows and copies the prefix."""
+        if self.size <= 2 * len(self.prefix):
+            return self.size
+        return max(self.size, len(self.rows) * (len(self.prefix) + max(map(len, self.rows))) // 2)
+
 
 class Batch:
     """All rows' tokens, in order, and then all prefixes'. `targets_N` follows the rows."""

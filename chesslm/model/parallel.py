@@ -1,5 +1,6 @@
 """Lightning Fabric on the processes that were started for us, and state that FSDP has sharded."""
 
+import os
 from typing import Any
 
 from lightning.fabric import Fabric
@@ -23,6 +24,8 @@ def launch(runtime: Runtime, shards: bool = False) -> Fabric:
     strategy: Any = "auto"
     environment: Any = LightningEnvironment()
     if world > 1:
+        # Lightning insists on this, which `srun -n` does not set.
+        os.environ["SLURM_NTASKS_PER_NODE"] = str(world // ranks.machines())
         is_torchrun = TorchElasticEnvironment.detect()
         environment = TorchElasticEnvironment() if is_torchrun else SLURMEnvironment()
         strategy = ModelParallelStrategy(_shard, world, tensor_parallel_size=1) if shards else "ddp"
@@ -45,11 +48,16 @@ def _shard(model: Any, mesh: Any) -> Any:
     return model
 
 
-def whole(value: Any) -> Any:
-    """A tensor or nested dicts of them, with the shards gathered. All ranks must call this."""
-    if isinstance(value, dict):
-        return {key: whole(item) for key, item in value.items()}
-    return value.full_tensor() if isinstance(value, DTensor) else value
+def whole(tensor: Tensor) -> Tensor:
+    """With its shards gathered, if it has any. All ranks must call this."""
+    return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
+
+
+def whole_on_cpu(state: Any) -> Any:
+    """Nested dicts of tensors, gathered one at a time: together they might not fit on a card."""
+    if isinstance(state, dict):
+        return {key: whole_on_cpu(item) for key, item in state.items()}
+    return whole(state).cpu()
 
 
 def laid_out_like(tensor: Tensor, parameter: Tensor) -> Tensor:

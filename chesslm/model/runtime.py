@@ -35,6 +35,8 @@ class Runtime:
         self.is_gpu = settings.device != "cpu" and torch.cuda.is_available()
         self.device = torch.device(f"cuda:{ranks.local_rank()}" if self.is_gpu else "cpu")
         if self.is_gpu:
+            if ranks.local_rank() >= torch.cuda.device_count():
+                raise UserError("Each task needs a GPU and must see them all: use --gres=gpu:N.")
             torch.cuda.set_device(self.device)
         has_fast_bf16 = self.is_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
         automatic = "bf16" if has_fast_bf16 else "fp32"

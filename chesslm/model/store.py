@@ -14,7 +14,7 @@ from chesslm.runs.errors import UserError
 from chesslm.runs.folder import read_result
 
 WEIGHTS, CARD = "model.safetensors", "model.json"
-# What a model is and how it came to be; docs/formats.md lists the fields.
+# What a model is and how it came to be; docs/architecture.md lists the fields.
 Card = dict[str, Any]
 
 

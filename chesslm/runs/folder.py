@@ -16,17 +16,17 @@ from importlib import resources
 from pathlib import Path
 from typing import Any, TypeVar
 
-import filelock
 import yaml
 
 import chesslm
 from chesslm.runs import files, ranks
 from chesslm.runs.errors import Interrupted, UserError
+from chesslm.runs.locks import LOCK, locked
 from chesslm.runs.settings import GROWS, INPUT, OPERATIONAL, WriterSettings
 
 FORMAT_VERSION = 1
 CONFIG, MANIFEST, METRICS, RESULT = "config.yaml", "manifest.json", "metrics.jsonl", "result.json"
-LOCK, FAILURE, ROLLOUTS, GRAPH = ".lock", "failure.txt", "rollouts.jsonl", "graph.json"
+FAILURE, ROLLOUTS, GRAPH = "failure.txt", "rollouts.jsonl", "graph.json"
 # Scratch space for resuming. Like the names beside it, it is no part of a folder's digest.
 STATE = "state"
 _BOOKKEEPING = {CONFIG, MANIFEST, METRICS, RESULT, LOCK, FAILURE, ROLLOUTS, "wandb"}
@@ -72,8 +72,10 @@ def write_folder(
         return read_result(out)
     if not ranks.is_main():
         return command(settings, Folder(out)) if settings.uses_all_ranks else None
+    if not settings.uses_all_ranks:
+        ranks.work_alone()
     out.mkdir(parents=True, exist_ok=True)
-    with locked(out, seconds=1):  # outlasts a look by `status`
+    with locked(out, patience_seconds=1):  # outlasts a look by `status`
         if _is_current(settings, manifest):  # finished between the first look and the lock
             return read_result(out)
         if _holds_data(out) and read_manifest(out)["code"] != manifest["code"]:
@@ -105,17 +107,6 @@ def note_reuse(out: Path) -> None:
 
 
 @contextlib.contextmanager
-def locked(out: Path, seconds: float) -> Iterator[None]:
-    """The kernel's lock: it holds across hosts on NFS, and goes when its process dies."""
-    try:
-        lock = filelock.FileLock(out / LOCK).acquire(timeout=seconds)
-    except filelock.Timeout:
-        raise UserError(f"Another process is writing {out}.") from None
-    with lock:
-        yield
-
-
-@contextlib.contextmanager
 def _noting_failure(out: Path) -> Iterator[None]:
     try:
         yield
@@ -133,14 +124,6 @@ def _noting_failure(out: Path) -> Iterator[None]:
 def is_up_to_date(kind: str, settings: WriterSettings) -> bool:
     """Whether running the command would do nothing. Raises if it would be refused."""
     return _is_current(settings, _new_manifest(kind, settings))
-
-
-def is_being_written(path: Path) -> bool:
-    try:
-        with filelock.FileLock(path / LOCK, timeout=0):
-            return False
-    except filelock.Timeout:
-        return True
 
 
 def is_done(path: Path) -> bool:

@@ -13,8 +13,15 @@ T = TypeVar("T")
 def _from_launcher(torchrun_name: str, srun_name: str, alone: int) -> int:
     if "LOCAL_WORLD_SIZE" in os.environ:
         return int(os.environ[torchrun_name])
-    # A batch script sees its job's task count too, but only srun makes a step of them.
-    return int(os.environ[srun_name]) if "SLURM_STEP_NUM_TASKS" in os.environ else alone
+    # A batch script sees its job's task count too, and so does a shell under `srun --pty`.
+    is_step = "SLURM_STEP_NUM_TASKS" in os.environ and "SLURM_PTY_PORT" not in os.environ
+    return int(os.environ[srun_name]) if is_step else alone
+
+
+def work_alone() -> None:
+    """For the main rank, in a command that the others sit out."""
+    for name in ("LOCAL_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"):
+        os.environ.pop(name, None)
 
 
 def rank() -> int:

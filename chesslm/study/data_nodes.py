@@ -5,7 +5,7 @@ from typing import Any
 
 from chesslm.runs import files
 from chesslm.runs.errors import UserError
-from chesslm.runs.folder import kind_of
+from chesslm.runs.folder import kind_of, read_result
 from chesslm.study.grid import Run
 from chesslm.study.node import Node, Nodes
 from chesslm.study.settings import StudySettings
@@ -19,7 +19,14 @@ class DataNodes:
         self.settings, self.nodes = settings, nodes
         self.all_games = self._all_games()
         self.puzzles = self._puzzles()
-        self.clean_games = self._cleaned("games/clean", {"input": self.all_games})
+        # A prepared folder has not met the study's filters yet.
+        filters = self._source_keys() if isinstance(self.all_games, Path) else {}
+        keys = filters | {"workers": settings.corpus["workers"]}
+        self.clean_games = nodes.add(
+            "games/clean", "games", keys, input=self.all_games, exclude=self.puzzles
+        )
+        if settings.primary not in self._sources():
+            raise UserError(f"primary={settings.primary}, but the study has no such puzzles.")
 
     def games_for(self, run: Run) -> Node:
         """The study's games or, if the run varies the corpus, its own with the same validation."""
@@ -31,20 +38,36 @@ class DataNodes:
             raise UserError(
                 "All runs share one split of the games: vary only its source or filters."
             )
-        source = {} if changes.keys() & {"input", "source"} else {"input": self.all_games}
-        own = source | changes | {"val": self.clean_games}
-        return self._cleaned(f"games/clean+{run.label('corpus')}", own)
+        # From the source again: the study's own filters may have dropped what this run wants.
+        keys = self._source_keys()
+        own: dict[str, Any] = {"input": self.settings.games or [], "seed": self.settings.seed}
+        if changes.keys() & {"input", "source"}:
+            keys, own = keys | {"source": None, "months": []}, {}
+        name, own = f"games/clean+{run.label('corpus')}", own | {"val": self.clean_games}
+        return self.nodes.add(name, "games", keys | changes, exclude=self.puzzles, **own)
 
-    def _cleaned(self, name: str, own: dict[str, Any]) -> Node:
-        keys = {"workers": self.settings.corpus["workers"]}
-        return self.nodes.add(name, "games", keys, exclude=self.puzzles, **own)
+    def _source_keys(self) -> dict[str, Any]:
+        keys = self.settings.corpus
+        if self.settings.games:
+            return keys | {"source": None, "months": []}
+        return keys | {"source": keys["source"] or "selfplay"}
+
+    def _sources(self) -> list[str]:
+        if isinstance(self.puzzles, Path):
+            return list(read_result(self.puzzles)["sources"])
+        keys = self.puzzles.settings(self.nodes.out)
+        present = {
+            "mined": keys.mined,
+            "lichess": keys.input or keys.source,
+            "test_table": keys.test,
+        }
+        return [source for source, is_present in present.items() if is_present]
 
     def _all_games(self) -> Node | Path:
-        given, keys, seed = self.settings.games, self.settings.corpus, self.settings.seed
+        given, keys, seed = self.settings.games, self._source_keys(), self.settings.seed
         if given and kind_of(given) == "games":
             return given
         if given:
-            keys = keys | {"source": None, "months": []}
             paths = files.expand(given) if given.name != "-" else []
             is_large = sum(path.stat().st_size for path in paths) > PARALLEL_BYTES
             parts: dict[str, Any] = {
@@ -52,7 +75,6 @@ class DataNodes:
             }
             own: dict[str, Any] = {"input": given}
         else:
-            keys = keys | {"source": keys["source"] or "selfplay"}
             months = Node("corpus", "games", keys).settings(self.nodes.out).months
             parts, own = {month: {"months": month} for month in months}, {}
         if len(parts) < 2 or keys["tokens"]:  # a token budget must be spent in order

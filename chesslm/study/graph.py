@@ -14,7 +14,7 @@ from chesslm.runs.errors import UserError
 from chesslm.runs.folder import CONFIG
 from chesslm.study.data_nodes import DataNodes
 from chesslm.study.grid import POST_TRAINING, PRETRAINING, Run, list_runs, short_count
-from chesslm.study.node import SUMMARIES, Node, Nodes
+from chesslm.study.node import SUMMARIES, Node, Nodes, defaults
 from chesslm.study.settings import StudySettings
 
 _PROPOSER_SEED_OFFSET = 1000
@@ -48,7 +48,7 @@ class Graph:
             # The name holds the steps and the split, since both may change as a study goes on.
             f"eval/{name}-{rl_settings.steps}-{split}",
             "eval",
-            self.settings.eval | {"max_new_tokens": rl_settings.max_new_tokens},
+            self._eval_keys(rl_settings.max_new_tokens),
             run.size,
             init=rl,
             puzzles=self.data.puzzles,
@@ -65,6 +65,12 @@ class Graph:
             "probe": run.is_extra and not run.label(*POST_TRAINING),
             "nodes": {stage: node.name for stage, node in nodes.items()},
         }
+
+    def _eval_keys(self, rl_limit: int) -> dict[str, Any]:
+        """A model is scored at the length it was trained at, unless the user says otherwise."""
+        keys = self.settings.eval
+        is_set = keys["max_new_tokens"] != defaults("eval")["max_new_tokens"]
+        return keys if is_set else keys | {"max_new_tokens": rl_limit}
 
     def _rl(self, run: Run) -> Node:
         return self.nodes.add(
@@ -98,9 +104,11 @@ class Graph:
         budget = picking.budget or min(run.grid_budgets)
         budgets = (*run.grid_budgets, budget)
         typical = dataclasses.replace(run, budget=budget, budgets=budgets, seed=self.settings.seed)
+        length = {"rl.steps": picking.rl_steps} if stage == "rl" else {}
         build = self._sft if stage == "sft" else self._rl
         trials = [
-            build(dataclasses.replace(typical, varied={key: lr})) for lr in getattr(picking, stage)
+            build(dataclasses.replace(typical, varied={key: lr} | length))
+            for lr in getattr(picking, stage)
         ]
         return self.nodes.add(
             f"rates/{run.size}-{stage}",

@@ -49,8 +49,6 @@ def list_runs(settings: StudySettings) -> list[Run]:
     for key, values in axes.items():
         if not isinstance(values, list) or not values:
             raise UserError(f"sweep.{key} needs a list of values, as in [a,b].")
-        if key in ("sft.lr", "rl.lr") and getattr(settings.pick_rates, section_of(key)):
-            raise UserError(f"{key} is both swept and picked. Set pick_rates.{section_of(key)}=[].")
     points = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
     runs = []
     for size in settings.sizes:
@@ -110,11 +108,14 @@ def _departures(
     settings: StudySettings, size_keys: dict[str, Any], changes: dict[str, Any]
 ) -> dict[str, Any]:
     """A value that changes nothing names nothing, so a new axis reuses the runs already made."""
-    return {
-        key: value
-        for key, value in changes.items()
-        if value != size_keys.get(key, getattr(settings, section_of(key))[key.partition(".")[2]])
-    }
+
+    def usual(key: str) -> Any:
+        section, _, name = key.partition(".")
+        if name == "lr" and getattr(settings.pick_rates, section, None):
+            return size_keys.get(key)  # otherwise it is picked, and not known yet
+        return size_keys.get(key, getattr(settings, section)[name])
+
+    return {key: value for key, value in changes.items() if value != usual(key)}
 
 
 def _checked(kind: Any, value: Any, where: str) -> Any:

@@ -14,6 +14,7 @@ from chesslm.study.site import Resources, Site
 
 DRIVER = "driver"  # the job that submits more jobs, and at last runs the fit and the report
 _PREFIX = "chesslm:"
+_START_AGAIN = ("puzzles", "traces", "rates", "eval", DRIVER)  # they save nothing when stopped
 
 
 class Queued(NamedTuple):
@@ -70,7 +71,12 @@ def submit(
     for _, log in tasks.values():
         log.parent.mkdir(parents=True, exist_ok=True)
     script = environment.from_string(template).render(
-        site=site, job=wanted, tasks=tasks.values(), launch=launch, python=sys.executable
+        can_resume=next(iter(tasks)).partition("/")[0] not in _START_AGAIN,
+        site=site,
+        job=wanted,
+        tasks=tasks.values(),
+        launch=launch,
+        python=sys.executable,
     )
     options = [
         f"--job-name={_PREFIX}{next(iter(tasks))}",

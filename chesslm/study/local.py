@@ -77,12 +77,11 @@ def run_locally(
 
 def _note_failure(study: Path, node: Node, exit_code: int) -> None:
     """For a node that could not say why it failed: it was killed, or never opened its folder."""
-    note = study / node.name / FAILURE
+    note, log = study / node.name / FAILURE, log_path(study, node.name)
     if not note.exists():
-        last_words = (
-            log_path(study, node.name).read_text("utf-8", "replace").strip().splitlines()[-1]
-        )
-        files.write_text(note, f"killed by signal {-exit_code}" if exit_code < 0 else last_words)
+        said = log.read_text("utf-8", "replace").strip() if exit_code > 0 and log.exists() else ""
+        ending = f"killed by signal {-exit_code}" if exit_code < 0 else f"exit code {exit_code}"
+        files.write_text(note, said.rpartition("\n")[2] or ending)
 
 
 def _slots(workers: int | None) -> list[dict[str, Any]]:

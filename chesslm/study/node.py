@@ -13,6 +13,7 @@ from chesslm.runs.errors import UserError
 from chesslm.runs.settings import PATH
 
 SUMMARIES = ("fit", "report")  # they go ahead on whatever has finished
+FUNCTION_KEYS = ("reward", "advantage", "policy_loss")  # they may name a user's own code
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,10 @@ from chesslm.runs.folder import (
     read_manifest,
     read_result,
 )
-from chesslm.study import estimates, slurm
+from chesslm.study import estimates, jobs, slurm
 from chesslm.study.graph import Graph
 from chesslm.study.local import run_locally
-from chesslm.study.node import SUMMARIES, Node
+from chesslm.study.node import FUNCTION_KEYS, SUMMARIES, Node
 from chesslm.study.results import collect, present
 from chesslm.study.settings import StudySettings
 from chesslm.study.site import read_site
@@ -33,8 +33,12 @@ _STAGES = ("games", "puzzles", "pretrain", "traces", "sft")
 def check(settings: StudySettings) -> bool:
     """Catch every mistake while the study's folder is untouched. A dry run ends here."""
     graph = Graph(settings)
+    nodes = list(graph.nodes.values())
+    _check_functions(nodes)
     if settings.launcher == "slurm":
-        slurm.check(list(graph.nodes.values()), read_site(settings.site))
+        slurm.check(graph.out, nodes, read_site(settings.site))
+    else:
+        slurm.check_idle(graph.out)
     estimates.warn_if_corpus_is_small(graph)
     if settings.dry_run:
         estimates.print_plan(graph)
@@ -52,17 +56,18 @@ def run_study(settings: StudySettings, folder: Folder) -> Result | None:
     if settings.reuse:
         _link_nodes(graph, settings.reuse, settings.reuse_through)
     pending = _pending(graph)
-    for node in pending:
-        (graph.out / node.name / FAILURE).unlink(missing_ok=True)
+    retried = {node.name for node in pending if (graph.out / node.name / FAILURE).exists()}
+    for name in retried:
+        (graph.out / name / FAILURE).unlink()
     files.write_json(graph.out / GRAPH, graph.to_json())
     kept = [graph.out / name for name in graph.nodes.keys() - {node.name for node in pending}]
     if older := sum(read_manifest(path)["code"] != code_version() for path in kept):
         log.warning("Reusing %d nodes that another version of the code made.", older)
     log.info("%d nodes to run. Their logs are in %s.", len(pending), graph.out / "logs")
     if settings.launcher == "slurm":
-        slurm.launch(graph.out, pending, read_site(settings.site))
+        slurm.launch(graph.out, pending, retried, read_site(settings.site))
         return None
-    slurm.forget(graph.out)
+    jobs.ledger_path(graph.out).unlink(missing_ok=True)
     costs = estimates.estimate(graph)
     flops = {node.name: costs[node.name].flops for node in pending}
     if failed := run_locally(pending, flops, graph.out, settings.workers):
@@ -75,12 +80,26 @@ def run_study(settings: StudySettings, folder: Folder) -> Result | None:
     return collect(graph.out)
 
 
+def _check_functions(nodes: list[Node]) -> None:
+    for key, name in {(k, node.keys[k]) for node in nodes for k in FUNCTION_KEYS if k in node.keys}:
+        from chesslm.train import objectives  # imports torch, which the defaults can do without
+
+        objectives.choose(key, name)
+
+
 def _pending(graph: Graph) -> list[Node]:
     """The nodes that have work to do. One that holds other work is refused here, at once."""
     pending: dict[str, Node] = {}
     for node in graph.nodes.values():
-        is_ready = pending.keys().isdisjoint(node.after) and node.command not in SUMMARIES
-        if not (is_ready and is_up_to_date(node.command, node.settings(graph.out))):
+        unmade = [name for name in node.after if name in pending]
+        if node.command in SUMMARIES:
+            pending[node.name] = node
+        elif unmade and is_done(graph.out / node.name):
+            raise UserError(
+                f"{graph.out / node.name} is done, but not from {unmade[0]}, which is new or gone. "
+                "Choose another out=, or delete that folder to have it made again."
+            )
+        elif unmade or not is_up_to_date(node.command, node.settings(graph.out)):
             pending[node.name] = node
     return list(pending.values())
 

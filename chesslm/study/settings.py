@@ -32,6 +32,7 @@ class RatePicking(Settings):
     sft: list[Positive]
     rl: list[Positive]
     budget: Count | None
+    rl_steps: Count
 
 
 class StudySettings(WriterSettings):

@@ -17,36 +17,55 @@ from typing import Any
 from chesslm import commands
 from chesslm.runs import files, index
 from chesslm.runs.errors import UserError
-from chesslm.runs.folder import RESULT, is_done, locked
+from chesslm.runs.folder import RESULT, is_done, is_up_to_date
+from chesslm.runs.locks import locked
 from chesslm.study import jobs
 from chesslm.study.jobs import DRIVER
-from chesslm.study.node import SUMMARIES, Node, log_path
+from chesslm.study.node import FUNCTION_KEYS, SUMMARIES, Node, log_path
 from chesslm.study.results import REPORT, collect
 from chesslm.study.settings import StatusSettings
 from chesslm.study.site import Resources, Site
 
 LAUNCH = "slurm/launch.json"
-_LOCK_SECONDS = 600
+_LOCK_SECONDS, _DRIVER_TRIES = 600, 30
 
 
-def check(nodes: list[Node], site: Site) -> None:
+def check(study: Path, nodes: list[Node], site: Site) -> None:
     for node in nodes:
         _resources(site, node)
+    if ledger := jobs.read_ledger(study):
+        queued = {node["name"]: node["keys"] for node in index.read_graph(study)["nodes"]}
+        changed = [
+            n.name for n in nodes if n.name in ledger and queued.get(n.name, n.keys) != n.keys
+        ]
+        queue = jobs.queue() if changed else {}
+        if live := [name for name in changed if ledger[name] in queue]:
+            raise UserError(f"{live[0]} is queued with other settings. Use `chesslm cancel` first.")
 
 
-def launch(study: Path, pending: list[Node], site: Site) -> None:
+def check_idle(study: Path) -> None:
+    """Before a local run of a study that Slurm may be running."""
+    ledger = jobs.read_ledger(study)
+    if ledger and shutil.which("squeue") and jobs.queue().keys() & ledger.values():
+        raise UserError(f"{study} has jobs in Slurm's queue. Use `chesslm cancel` first.")
+
+
+def launch(study: Path, pending: list[Node], failed: set[str], site: Site) -> None:
     """Submit what is neither done nor queued. Nodes that failed get another try."""
-    queue = jobs.queue()
-    ledger = {name: job for name, job in jobs.read_ledger(study).items() if job in queue}
+    queue, depth = jobs.queue(), _depths(pending)
+    ledger = jobs.read_ledger(study)
+    ledger = {name: job for name, job in ledger.items() if job in queue and name not in failed}
+    cancelled = {ledger.pop(DRIVER)} if DRIVER in ledger else set()
     # A job that waits for one that failed would start before the new try ends.
-    doomed, names = {ledger.get(DRIVER)}, {node.name for node in pending}
-    depth = _depths(pending)
     for node in sorted(pending, key=lambda node: depth[node.name]):
-        if any(name in names and ledger.get(name) in {None, *doomed} for name in node.after):
-            doomed.add(ledger.get(node.name))
-    if cancelled := [job for job in doomed if job]:
+        parents = [ledger.get(name) for name in node.after if name in depth]
+        if node.name in ledger and not {None, *cancelled}.isdisjoint(parents):
+            job = ledger.pop(node.name)
+            if queue[job].state == "PENDING":  # a running pack has others' work in it
+                cancelled.add(job)
+    if cancelled:
         jobs.call("scancel", *cancelled)
-    jobs.write_ledger(study, {name: job for name, job in ledger.items() if job not in doomed})
+    jobs.write_ledger(study, {name: job for name, job in ledger.items() if job not in cancelled})
     record = {
         "site": site.model_dump(),
         "code": str(_snapshot(study, pending)),
@@ -57,14 +76,6 @@ def launch(study: Path, pending: list[Node], site: Site) -> None:
     submitted = _submit_more(study, record, queue, always_drive=True)
     print(f"Submitted {submitted} jobs. The report will be {study / REPORT}")
     print(f"Follow them with: chesslm status input={study}")
-
-
-def forget(study: Path) -> None:
-    """Before a local run of a study that Slurm once ran."""
-    if ledger := jobs.read_ledger(study):
-        if shutil.which("squeue") and jobs.queue().keys() & ledger.values():
-            raise UserError(f"{study} has jobs in Slurm's queue. Use `chesslm cancel` first.")
-        jobs.ledger_path(study).unlink()
 
 
 def cancel(settings: StatusSettings) -> None:
@@ -86,8 +97,14 @@ def drive(study: Path) -> None:
         if jobs.read_ledger(study).get(DRIVER) != os.environ["SLURM_JOB_ID"]:
             return  # a later launch has taken over, or the study was cancelled
         record = files.read_json(study / LAUNCH)
-        if _submit_more(study, record, jobs.queue(), always_drive=False) is not None:
-            return
+        try:
+            if _submit_more(study, record, jobs.queue(), always_drive=False) is not None:
+                return
+        except UserError as error:  # a busy controller, or a limit on submissions
+            print(error, flush=True)
+            if int(os.environ.get("SLURM_RESTART_COUNT", 0)) < _DRIVER_TRIES:
+                jobs.call("scontrol", "requeue", os.environ["SLURM_JOB_ID"])
+            sys.exit(1)
         nodes = [Node(**node) for node in record["nodes"]]
         for node in nodes:
             if node.command in SUMMARIES:
@@ -96,9 +113,17 @@ def drive(study: Path) -> None:
                     subprocess.run(command, stdout=file, stderr=file, check=False)
         if is_done(study / "report"):
             shutil.copyfile(study / "report" / REPORT, study / REPORT)
-        if missing := [node.name for node in nodes if not is_done(study / node.name)]:
+        if missing := [node.name for node in nodes if not _is_current(study, node)]:
             sys.exit(f"The study is incomplete. Not done: {', '.join(missing)}")
         files.write_json(study / RESULT, collect(study))
+
+
+def _is_current(study: Path, node: Node) -> bool:
+    """A result alone is no proof: a job that failed may have left an older one in place."""
+    try:
+        return is_up_to_date(node.command, node.settings(study))
+    except UserError:
+        return False
 
 
 def _submit_more(
@@ -185,7 +210,7 @@ def _snapshot(study: Path, nodes: list[Node]) -> Path:
         for path in files.expand(Path(str(folder)))
     }
     for node in nodes:
-        for key in ("reward", "advantage", "policy_loss"):
+        for key in FUNCTION_KEYS:
             module = Path(node.keys.get(key, "").partition(":")[0].replace(".", "/") + ".py")
             if module.is_file():
                 copies[module] = module

@@ -5,7 +5,8 @@ from collections import Counter
 from pathlib import Path
 
 from chesslm.runs import files, index
-from chesslm.runs.folder import FAILURE, MANIFEST, METRICS, is_being_written, is_done, read_manifest
+from chesslm.runs.folder import FAILURE, MANIFEST, METRICS, is_done, read_manifest
+from chesslm.runs.locks import is_being_written
 from chesslm.study import jobs
 from chesslm.study.node import SUMMARIES, log_path
 from chesslm.study.settings import StatusSettings

@@ -75,12 +75,13 @@ def subset(problems: Sequence[Problem], limit: int | None) -> list[Problem]:
 
 
 def warn_if_contaminated(card: Card, puzzles: Path) -> bool:
-    """Whether the model's pretraining games are not known to be free of these puzzles."""
-    is_at_risk = digest_of(puzzles) not in card["excluded"]
-    if is_at_risk:
-        log.warning(
-            "Warning: this model's games were not prepared with exclude=%s, so it may have seen "
-            "validation and test positions in pretraining.",
-            puzzles,
-        )
-    return is_at_risk
+    """Whether the model is not known to be a stranger to these validation and test puzzles."""
+    digest = digest_of(puzzles)
+    if digest not in card["excluded"]:
+        cause = f"this model's games were not prepared with exclude={puzzles}"
+    elif set(card.get("tuned_on", [])) - {digest}:
+        cause = f"this model was tuned on other puzzles than those of {puzzles}"
+    else:
+        return False
+    log.warning("Warning: %s, so it may have seen validation and test positions.", cause)
+    return True

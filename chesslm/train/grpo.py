@@ -103,7 +103,7 @@ def pack(
             parts.append((Group.answering(prompt, [each.tokens for each, _, _ in run]), run))
 
     micros, parts = [], list(ranks.share(parts))
-    for some in within_budget(parts, (group.size for group, _ in parts), budget):
+    for some in within_budget(parts, (group.footprint for group, _ in parts), budget):
         columns = [
             (np.full(len(each.tokens), advantage), weight * each.is_sampled, each.logprobs)
             for _, run in some

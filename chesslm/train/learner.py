@@ -9,7 +9,7 @@ from torch import Tensor
 
 from chesslm.model import parallel
 from chesslm.model.batch import Batch, Group
-from chesslm.model.runtime import Runtime, memory_advice
+from chesslm.model.runtime import Runtime
 from chesslm.model.transformer import Transformer
 from chesslm.runs import ranks
 from chesslm.runs.errors import UserError
@@ -39,13 +39,12 @@ class Learner:
         total = torch.zeros((), device=self.runtime.device)
         # Ranks keep in step: one with less to do, or nothing, runs passes that add nothing.
         passes = max(1, *ranks.gather(len(micro_batches)))
-        with memory_advice("micro_tokens", self.micro_tokens):
-            for i in range(passes):
-                can_wait = ranks.world_size() > 1 and not self.is_sharded and i < passes - 1
-                with self.fabric.no_backward_sync(self.logprobs, enabled=can_wait):
-                    loss = loss_of(micro_batches[i]) if i < len(micro_batches) else self._no_loss()
-                    self.fabric.backward(loss * ranks.world_size())  # ranks' gradients are averaged
-                total += loss.detach()
+        for i in range(passes):
+            can_wait = ranks.world_size() > 1 and not self.is_sharded and i < passes - 1
+            with self.fabric.no_backward_sync(self.logprobs, enabled=can_wait):
+                loss = loss_of(micro_batches[i]) if i < len(micro_batches) else self._no_loss()
+                self.fabric.backward(loss * ranks.world_size())  # ranks' gradients are averaged
+            total += loss.detach()
         norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.grad_clip)
         metrics = {
             "loss": sum(ranks.gather(total.item())),
@@ -65,7 +64,7 @@ class Learner:
 
     def weights(self) -> dict[str, Tensor]:
         """Whole, like the optimizers' state, so that any number of devices can load them."""
-        return parallel.whole(self.model.state_dict())
+        return parallel.whole_on_cpu(self.model.state_dict())
 
     def load_weights(self, weights: dict[str, Tensor]) -> None:
         own = self.model.state_dict()
@@ -78,7 +77,9 @@ class Learner:
         return Transformer.from_weights(self.model.shape, self.weights(), self.runtime.device)
 
     def optimizer_state(self) -> list[dict[int, Any]]:
-        return [parallel.whole(optimizer.state_dict()["state"]) for optimizer in self.optimizers]
+        return [
+            parallel.whole_on_cpu(optimizer.state_dict()["state"]) for optimizer in self.optimizers
+        ]
 
     def load_optimizer_state(self, states: list[dict[int, Any]]) -> None:
         """Take the moments only: the rate and the decay are this run's own."""

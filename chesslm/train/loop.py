@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from tqdm import tqdm
 
+from chesslm.model.runtime import memory_advice
 from chesslm.runs import ranks
 from chesslm.runs.errors import Interrupted
 from chesslm.runs.folder import Folder
@@ -61,7 +62,8 @@ def train(
             record(before_first_step())
         while done < steps:
             started = time.monotonic()
-            metrics = take_step(done)
+            with memory_advice("micro_tokens", learner.micro_tokens):
+                metrics = take_step(done)
             seconds = time.monotonic() - started
             totals["seconds"] += seconds
             done += 1

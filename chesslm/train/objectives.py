@@ -7,12 +7,12 @@ import inspect
 import pkgutil
 import sys
 from collections.abc import Callable
-from types import ModuleType
 
 import torch
 from torch import Tensor
 
 from chesslm.runs.errors import UserError
+from chesslm.tasks import rewards
 
 
 def standardised(reward_PG: Tensor) -> Tensor:
@@ -44,8 +44,10 @@ def kl_estimate(logprob_N: Tensor, reference_logprob_N: Tensor) -> Tensor:
     return log_ratio_N.exp() - log_ratio_N - 1
 
 
-def choose(key: str, name: str, module: ModuleType, takes: str) -> Callable:
-    """The function that a setting names: one of `module`'s, or `module:function`."""
+def choose(key: str, name: str) -> Callable:
+    """The function that `reward=`, `advantage=` or `policy_loss=` names."""
+    module = rewards if key == "reward" else sys.modules[__name__]
+    takes = {"reward": "outcome", "advantage": "reward_PG", "policy_loss": "clip"}[key]
     if ":" in name:
         sys.path.append("")  # a file in the working directory counts as a module
         try:

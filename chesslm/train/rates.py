@@ -32,7 +32,10 @@ def pick_rate(settings: RatesSettings, folder: Folder) -> Result:
     best = max(trials, key=lambda trial: trial["pass@1"])
     is_at_edge = best is trials[0] or best is trials[-1]
     if is_at_edge:
-        log.warning("Warning: lr=%g is at the edge of the rates tried. Widen them.", best["lr"])
+        log.warning(
+            "Warning: lr=%g is at the edge of the rates tried. A better one may lie beyond.",
+            best["lr"],
+        )
     with Tracker("rates", settings) as tracker:
         for step, scored in enumerate(trials):
             tracker.log({"step": step, "lr": scored["lr"], "val/pass@1": scored["pass@1"]})

@@ -14,9 +14,8 @@ from chesslm.model import sizes
 from chesslm.model.runtime import Runtime
 from chesslm.model.store import checkpoint_path, load_model, save_model
 from chesslm.runs.errors import UserError
-from chesslm.runs.folder import ROLLOUTS, Folder, Result, read_result
+from chesslm.runs.folder import ROLLOUTS, Folder, Result, digest_of, read_result
 from chesslm.runs.seeds import seed_of
-from chesslm.tasks import rewards
 from chesslm.tasks.episodes import Attempts, Sampling, attempt, task_of, warn_if_contaminated
 from chesslm.tasks.protocol import Problem
 from chesslm.train import grpo, objectives
@@ -59,11 +58,9 @@ def reinforce(settings: RlSettings, folder: Folder) -> Result:
 class RlRun:
     def __init__(self, settings: RlSettings, folder: Folder) -> None:
         self.settings, self.folder = settings, folder
-        self.reward = objectives.choose("reward", settings.reward, rewards, "outcome")
-        self.advantage = objectives.choose("advantage", settings.advantage, objectives, "reward_PG")
-        self.policy_loss = objectives.choose(
-            "policy_loss", settings.policy_loss, objectives, "clip"
-        )
+        self.reward = objectives.choose("reward", settings.reward)
+        self.advantage = objectives.choose("advantage", settings.advantage)
+        self.policy_loss = objectives.choose("policy_loss", settings.policy_loss)
         self.runtime = Runtime(settings)
         self.model, self.card = load_model(settings.init, self.runtime)
         self.reference, _ = load_model(settings.init, self.runtime)
@@ -77,7 +74,16 @@ class RlRun:
         )
         self.card["synthetic"] |= read_result(settings.puzzles)["synthetic"]
         self.may_be_contaminated = warn_if_contaminated(self.card, settings.puzzles)
-        self.totals: dict[str, Any] = {"flops": 0, "executed_flops": 0, "rollouts": 0, "curve": []}
+        self.card["tuned_on"] = sorted(
+            {*self.card.get("tuned_on", []), digest_of(settings.puzzles)}
+        )
+        earlier = self.card.get("rl", {"rl_flops": 0, "rollouts": 0})  # init may have had RL too
+        self.totals: dict[str, Any] = {
+            "flops": earlier["rl_flops"],
+            "rollouts": earlier["rollouts"],
+            "executed_flops": 0,
+            "curve": [],
+        }
 
     def step(self, step: int) -> Metrics:
         settings = self.settings

@@ -16,7 +16,7 @@ from chesslm.model.sizes import training_flops
 from chesslm.model.store import load_model, save_model
 from chesslm.runs import ranks
 from chesslm.runs.errors import UserError
-from chesslm.runs.folder import Folder, Result, read_result
+from chesslm.runs.folder import Folder, Result, read_manifest, read_result
 from chesslm.runs.seeds import seed_of
 from chesslm.tasks.episodes import task_of
 from chesslm.train import schedules
@@ -48,7 +48,10 @@ def finetune(settings: SftSettings, folder: Folder) -> Result:
 
     model, card = load_model(settings.init, runtime)
     card = card | {"style": traces["format"], "synthetic": card["synthetic"] or traces["synthetic"]}
-    card.pop("rl", None)
+    card["tuned_on"] = [
+        *card.get("tuned_on", []),
+        read_manifest(settings.traces)["inputs"]["puzzles"],
+    ]
     torch.manual_seed(settings.seed)
     model.grow_vocabulary(task_of(card).vocab_size)
     learner = Learner(model, runtime, settings)

@@ -1,11 +1,15 @@
 """`chesslm traces`: worked solutions of the training puzzles, for SFT."""
 
+from itertools import compress
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 from tqdm import tqdm
 
+from chesslm.data.puzzle_set import Puzzle, held_out_keys
 from chesslm.model.runtime import Runtime
 from chesslm.model.store import load_model
+from chesslm.rules.keys import KeySet, joined
 from chesslm.runs import files
 from chesslm.runs.errors import UserError
 from chesslm.runs.folder import Folder, Result, read_result
@@ -58,17 +62,21 @@ def write_traces(settings: TracesSettings, folder: Folder) -> Result:
     return counts | {"format": settings.format, "synthetic": synthetic}
 
 
-def _trees(settings: TracesSettings, puzzles: list) -> list[chess_traces.Response]:
+def _trees(settings: TracesSettings, puzzles: list[Puzzle]) -> list[chess_traces.Response]:
     assert settings.init is not None
     read_result(settings.init, "pretrain")
     runtime = Runtime(settings)
     proposer, _ = load_model(settings.init, runtime)
     shape = chess_traces.TreeShape(settings.first_moves, settings.lines, settings.plies)
+    held_out = KeySet(held_out_keys(settings.puzzles))  # a proposer may wander into one
     responses: list[chess_traces.Response] = []
     with tqdm(total=len(puzzles), desc="traces", unit="puzzle", disable=None) as bar:
         for start in range(0, len(puzzles), _PUZZLES_AT_ONCE):
             chunk = puzzles[start : start + _PUZZLES_AT_ONCE]
             lines = chess_traces.propose_lines(proposer, runtime, chunk, shape, settings.seed)
-            responses += map(chess_traces.tree, chunk, lines)
+            for puzzle, proposed in zip(chunk, lines, strict=True):
+                games = [puzzle.history + b"".join(line) for line in proposed]
+                is_safe = ~held_out.reached_by(*joined(games))
+                responses.append(chess_traces.tree(puzzle, list(compress(proposed, is_safe))))
             bar.update(len(chunk))
     return responses

@@ -7,7 +7,7 @@ budgets: [2.5e8, 5e8, 1e9, 3e9]
 per_size:
   5m: {seeds: 3}
 proposer: {model: 32m, tokens: 1e9}
-pick_rates: {sft: [1e-4, 3e-4, 1e-3], rl: [1e-5, 3e-5, 1e-4], budget: 5e8}
+pick_rates: {sft: [1e-4, 3e-4, 1e-3], rl: [1e-5, 3e-5, 1e-4], budget: 5e8, rl_steps: 300}
 corpus: {filter: study, tokens: 4e9, val_share: 0.001, mine_share: 0.05}
 puzzle_set: {filter: study, mined: 100000, mate_shares: [0.3, 0.4, 0.3], val_share: 0.02, test_share: 0.02}
 pretrain: {batch_tokens: 131072, lr: 2e-3, warmup_tokens: 1e7}

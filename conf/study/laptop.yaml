@@ -6,7 +6,7 @@ budgets: [5e5, 1e6, 2e6, 4e6]
 per_size:
   100k: {seeds: 3}
 proposer: {model: 300k, tokens: 1.5e6}
-pick_rates: {sft: [7e-4, 2e-3, 6e-3], rl: [1.3e-4, 4e-4, 1.2e-3], budget: 2e6}
+pick_rates: {sft: [7e-4, 2e-3, 6e-3], rl: [1.3e-4, 4e-4, 1.2e-3], budget: 2e6, rl_steps: 120}
 extra:
   control: {size: 300k, budget: 2e6, rl.shuffle_rewards: true}
   other_games: {size: 300k, budget: 2e6, corpus.max_elo: 1500}

@@ -9,9 +9,12 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 import zstandard
 
+from chesslm import commands
 from chesslm.data import games as games_module
 from chesslm.data import lichess, readers
 from chesslm.runs.errors import UserError
+from chesslm.runs.folder import read_result
+from chesslm.study.graph import Graph
 
 DUMP = "/standard/lichess_db_standard_rated_{}.pgn.zst"
 
@@ -139,3 +142,16 @@ def test_only_chosen_puzzles_games_are_fetched(chesslm, site, tmp_path):
     keys = {"source": "lichess", "database_url": site.url, "api_url": site.url}
     chesslm("puzzles", **keys, keep=25, out=tmp_path)
     assert [len(ids) for _, ids in site.requests[1:]] == [25]
+
+
+def test_the_paper_study_makes_its_data_from_an_empty_disk(site, chesslm, tmp_path):
+    words = ["study=paper", "corpus.months=2021-12..2022-01", f"out={tmp_path}"]
+    words += [f"{section}.database_url='{site.url}'" for section in ("corpus", "puzzle_set")]
+    words += [f"puzzle_set.api_url='{site.url}'", "puzzle_set.test_share=0.2"]
+    graph = Graph(commands.validate("study", commands.compose("study", words)))
+    for node in graph.nodes.values():
+        if node.command in ("games", "puzzles"):
+            chesslm(*node.arguments(tmp_path))
+    puzzles, clean = (read_result(tmp_path / name) for name in ("puzzles", "games/clean"))
+    assert puzzles["train"] > 0 and clean["train"] > 0
+    assert clean["skipped"]["reaches_puzzle"] == puzzles["val"] + puzzles["test"] > 0

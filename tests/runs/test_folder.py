@@ -5,7 +5,7 @@ from typing import Annotated
 
 import pytest
 
-from chesslm.runs import files, folder
+from chesslm.runs import files, folder, locks
 from chesslm.runs.errors import UserError
 from chesslm.runs.settings import OPERATIONAL, Input, WriterSettings
 
@@ -78,7 +78,7 @@ def test_an_unfinished_folder_is_no_input(copy, tmp_path):
 
 def test_a_second_writer_is_refused(copy, tmp_path):
     def command(settings, out):
-        assert folder.is_being_written(out.path)
+        assert locks.is_being_written(out.path)
         return copy()
 
     with pytest.raises(UserError, match="Another process"):

@@ -45,7 +45,9 @@ def test_an_offline_run_carries_its_group_metrics_and_pretraining(
         assert expected in records
 
 
-def test_a_service_that_never_answers_does_not_stop_a_run(finetuned, puzzles, tmp_path, monkeypatch):
+def test_a_service_that_never_answers_does_not_stop_a_run(
+    finetuned, puzzles, tmp_path, monkeypatch
+):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{silent.getsockname()[1]}")
         monkeypatch.setenv("WANDB_API_KEY", "0" * 40)

@@ -99,6 +99,7 @@ def test_a_study_with_a_requeue_and_a_failure(
     assert not (study / "result.json").exists()
 
     # Without the bad arm, only the fit and the report are left to do.
+    Path("mine.py").write_text(REWARDS)
     before = len(list(study.glob("slurm/*.sbatch")))
     cli.run(["study", *words, "rl.reward=solved", "sweep.rl.reward=[mine:waits]"])
     wait_for(lambda: not jobs.queue())
@@ -109,7 +110,10 @@ def test_a_study_with_a_requeue_and_a_failure(
 def test_cancel_empties_the_queue(slurm, preset, tmp_path, capsys):
     (tmp_path / "site.yaml").write_text("resources: {default: {options: [--hold]}}")
     study = tmp_path / "study"
-    cli.run(["study", preset, "launcher=slurm", f"site={tmp_path / 'site.yaml'}", f"out={study}"])
+    launch = ["study", preset, "launcher=slurm", f"site={tmp_path / 'site.yaml'}", f"out={study}"]
+    cli.run(launch)
+    with pytest.raises(UserError, match="queued with other settings"):
+        cli.run([*launch, "rl.steps=9"])
     assert len(jobs.queue()) == len(read_json(study / "graph.json")["nodes"]) - 1
     with pytest.raises(UserError, match="chesslm cancel"):
         cli.run(["study", preset, f"out={study}"])

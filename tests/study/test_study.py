@@ -1,4 +1,5 @@
 import shlex
+import shutil
 import subprocess
 import sys
 
@@ -6,7 +7,7 @@ import pytest
 
 from chesslm import cli, commands
 from chesslm.runs.errors import UserError
-from chesslm.runs.files import read_json
+from chesslm.runs.files import read_json, write_json
 from chesslm.study import data_nodes, estimates
 from chesslm.study.graph import Graph
 
@@ -58,21 +59,37 @@ def test_other_settings_are_refused_before_anything_runs(study, preset):
     out, _ = study
     done = run("study", preset, f"out={out}", "rl.lr=0.5")
     assert done.returncode == 1 and "lr: 0.0002 there, 0.5 here" in done.stderr
+    done = run("study", preset, f"out={out}", "pick_rates.rl=[1e-4,1e-3]")
+    assert done.returncode == 1 and "is done, but not from rates/100k-rl" in done.stderr
     assert (out / "result.json").exists()
+
+
+def test_a_finished_study_is_left_alone_and_verifies(study, preset, tmp_path, capsys):
+    out, printed = study
+    written = (out / "result.json").stat().st_mtime_ns
+    cli.run(["study", preset, f"out={out}"])
+    assert capsys.readouterr().out == printed
+    assert (out / "result.json").stat().st_mtime_ns == written
+    cli.run(["verify", f"input={out}"])
+
+    forged = shutil.copytree(out, tmp_path / "forged")
+    write_json(forged / "result.json", read_json(out / "result.json") | {"verdict": "predicts"})
+    with pytest.raises(UserError, match="1 of the checks"):
+        cli.run(["verify", f"input={forged}"])
 
 
 def test_reuse_a_wider_grid_and_a_failed_arm(study, preset, tmp_path, capsys):
     first, _ = study
     words = [preset, f"reuse={first}", "budgets=[4000,8000,16000]", f"out={tmp_path}"]
-    done = run("study", *words, "extra.typo={size:100k,budget:4000,rl.reward:nonsense}")
-    assert done.returncode == 1 and "reward=nonsense: choose from" in done.stderr
+    done = run("study", *words, "extra.typo={size:100k,budget:4000,sft.context:1}")
+    assert done.returncode == 1 and "longer than context=1" in done.stderr
     nodes = [node["name"] for node in read_json(tmp_path / "graph.json")["nodes"]]
     new = {name for name in nodes if not (tmp_path / name).is_symlink()}
-    assert {name for name in new if not name.startswith(("rl/", "eval/"))} == {
+    assert {name for name in new if not name.startswith(("rl/", "eval/")) and "+" not in name} == {
         *("trunk/100k-6k-s0", "pretrain/100k-8k-s0", "sft/100k-8k-s0", "fit", "report")
     }
     cli.run(["status", f"input={tmp_path}"])
-    assert f"{len(nodes) - 2} done, 1 failed, 1 blocked" in capsys.readouterr().out
+    assert f"{len(nodes) - 3} done, 1 failed, 2 blocked" in capsys.readouterr().out
 
     done = run("study", *words)
     assert done.returncode == 0 and "2 nodes to run" in done.stderr
@@ -121,6 +138,8 @@ def test_cosine_runs_have_no_trunk():
         ("rl.group_size=1", "group_size=1"),
         ("sft.epochs=many", "epochs=many"),
         ("pretrain.model=5m", "sets pretrain's model= itself"),
+        ("rl.reward=solvd", "choose from progress, solved"),
+        ("primary=lichess", "no such puzzles"),
         ("eval.samples=0", "samples=0"),
     ],
 )
@@ -175,3 +194,11 @@ def test_each_size_gets_equal_trials_and_its_own_rates():
             )
     assert graph.nodes["games/clean+corpus.max_elo=1500"].keys["val"].endswith("games/clean")
     assert sum(run["probe"] for run in graph.runs) == 2
+
+
+def test_a_corpus_arm_may_loosen_the_studys_filter(all_games):
+    graph = graph_of("corpus.max_plies=40", "corpus.min_plies=9", "sweep.corpus.max_plies=[40,80]")
+    arm = graph.nodes["games/clean+corpus.max_plies=80"].settings(graph.out)
+    assert (arm.source, arm.min_plies, arm.max_plies) == ("selfplay", 9, 80)
+    prepared = graph_of(f"games={all_games}", "corpus.max_plies=40")
+    assert prepared.nodes["games/clean"].keys["max_plies"] == 40

@@ -10,7 +10,7 @@ from chesslm.model.runtime import Runtime
 from chesslm.model.sampler import Request, sample
 from chesslm.runs.errors import UserError
 from chesslm.runs.files import read_json, read_jsonl
-from chesslm.tasks.episodes import Attempts
+from chesslm.tasks.episodes import Attempts, warn_if_contaminated
 from chesslm.train import grpo, objectives, rl
 from chesslm.train.learner import Learner
 
@@ -180,3 +180,13 @@ def test_shuffled_rewards_keep_their_total_but_not_their_owners(
     assert (
         sum(line["reward"] for line in saved) == len(solved) > 2 * sum(s["reward"] for s in solved)
     )
+
+
+def test_rl_on_from_rl_counts_on_and_remembers_its_puzzles(chesslm, finetuned, puzzles, tmp_path):
+    keys = {"puzzles": puzzles, "steps": 1, **SMALL}
+    first = chesslm("rl", init=finetuned, **keys, out=tmp_path / "a")
+    second = chesslm("rl", init=tmp_path / "a", **keys, out=tmp_path / "b")
+    assert second["curve"][0]["rl_flops"] == first["flops"] < second["flops"]
+    card = read_json(tmp_path / "b" / "model.json")
+    assert not warn_if_contaminated(card, puzzles)
+    assert warn_if_contaminated(card | {"tuned_on": [*card["tuned_on"], "another set"]}, puzzles)
