@@ -60,7 +60,7 @@ def agreement(precision: str, compile_blocks: bool) -> Figures:
     expected_N = exact(Batch(groups))
     trained_N = learner.logprobs(Batch(groups).to(learner.runtime.device))
     expected_N.mean().backward()
-    trained_N.mean().backward()
+    learner.fabric.backward(trained_N.mean())
 
     def gradient(model: torch.nn.Module) -> torch.Tensor:
         return torch.cat([p.grad.flatten().cpu() for p in model.parameters() if p.grad is not None])

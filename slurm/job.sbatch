@@ -41,8 +41,8 @@ export MASTER_ADDR
 # USR1 means that the time limit is near, and TERM a pre-emption or a cancellation.
 # Either way the tasks get USR1, on which they save and exit; on TERM, srun would kill them.
 stopped_by=
-trap 'stopped_by=USR1; kill -USR1 $(jobs -p)' USR1
-trap 'stopped_by=TERM; kill -USR1 $(jobs -p)' TERM
+trap 'stopped_by=USR1; kill -USR1 $(jobs -p) 2>/dev/null' USR1
+trap 'stopped_by=TERM; kill -USR1 $(jobs -p) 2>/dev/null' TERM
 
 pids=()
 {% for arguments, log in tasks %}

@@ -86,6 +86,7 @@ def test_a_study_with_a_requeue_and_a_failure(
     time.sleep(2)
     Path("signalled").touch()
     wait_for(lambda: jobs.queue()[job].state == "PENDING")
+    time.sleep(4)  # a job that restarts within a second or two finds its credential revoked
     jobs.call("scontrol", "update", f"job={job}", "StartTime=now")  # Slurm would wait 2 minutes
     wait_for(lambda: not jobs.queue())
 

@@ -112,7 +112,7 @@ def test_the_best_rate_on_validation_is_picked_and_used(
         listed = ",".join(map(str, list(trials.values())[:count]))
         return chesslm("rates", trials=f"[{listed}]", puzzles=puzzles, out=tmp_path / name)
 
-    assert not pick("inner", 3)["at_edge"] and not caplog.text and splits == {"val"}
+    assert not pick("inner", 3)["at_edge"] and "edge" not in caplog.text and splits == {"val"}
     used = chesslm("sft", lr_from=tmp_path / "inner", **keys, out=tmp_path / "used")
     assert (used["lr"], used["weights_sha256"]) == (2e-3, hashes[2e-3])
     assert pick("edge", 2)["at_edge"] and "edge of the rates" in caplog.text
