@@ -180,7 +180,7 @@ def _check_traces(path: Path, positions: KeySet, what: str) -> Finding:
             history = bytes(prompt).translate(None, bytes([BOS, THINK]))
             text = bytes(response).translate(None, bytes([CALL_ENV, EOS]))
             lines = text.replace(bytes([END_THINK]), bytes([SEPARATOR])).split(bytes([SEPARATOR]))
-            leaks += positions.reached_by(*joined([history + line for line in lines])).any()
+            leaks += any(positions.reached_by(*joined([history + line for line in lines])))
             total += 1
     return not leaks, f"{path}: {leaks:,} of {total:,} traces reach the {what}"
 

@@ -31,7 +31,7 @@ from chesslm.data.games import prepare_games
 from chesslm.data.puzzles import prepare_puzzles
 from chesslm.runs.folder import write_folder
 
-GAMES, PUZZLES, ROUNDS = 200_000, 100_000, 2
+GAMES, PUZZLES, ROUNDS = 200_000, 100_000, 5
 _EXPORT = "games/lichess-export-with-clocks.pgn.zst"
 _PYTHON_CHESS_GAMES = 400
 _GAME_START = re.compile(rb"\n\[Event ")
