@@ -1,6 +1,6 @@
 #!/bin/bash
 # A real Slurm on this machine's loopback address, with two nodes, for tests and trials.
-# Needs root, and Debian's slurm-wlm and munge.
+# A job in the partition `urgent` pre-empts the others. Needs root, and Debian's slurm-wlm and munge.
 #
 #   scripts/local_slurm.sh start DIR && export SLURM_CONF=DIR/slurm.conf
 #   scripts/local_slurm.sh stop DIR
