@@ -12,7 +12,7 @@ B = TypeVar("B")
 
 def ordered_map(function: Callable[[A], B], items: Iterable[A], workers: int | None) -> Iterator[B]:
     """Like `map`, but only a few items ahead of its reader, so that memory stays flat."""
-    workers = workers or _cores()
+    workers = workers or usable_cores()
     if workers == 1:
         yield from map(function, items)
         return
@@ -29,5 +29,5 @@ def ordered_map(function: Callable[[A], B], items: Iterable[A], workers: int | N
         pool.shutdown(cancel_futures=True)
 
 
-def _cores() -> int:
+def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

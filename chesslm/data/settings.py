@@ -2,7 +2,7 @@
 
 import datetime
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -18,11 +18,8 @@ from chesslm.runs.settings import (
     Settings,
     Share,
     WriterSettings,
+    as_list,
 )
-
-
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list) else [] if value is None else [value]
 
 
 def _expand_months(spans: list[str]) -> list[str]:
@@ -54,21 +51,21 @@ class GamesSettings(WriterSettings):
     input: Inputs
     source: Literal["selfplay", "lichess"] | None
     games: Count
-    months: Annotated[list[str], BeforeValidator(_listed), AfterValidator(_expand_months)]
+    months: Annotated[list[str], BeforeValidator(as_list), AfterValidator(_expand_months)]
     database_url: Address
     partial: bool
     tokens: Count | None
     filter: Literal["none", "study"]
     min_elo: Natural | None
     max_elo: Natural | None
-    speeds: Annotated[list[Speed], BeforeValidator(_listed)]
+    speeds: Annotated[list[Speed], BeforeValidator(as_list)]
     min_date: Day | None
     max_date: Day | None
     min_plies: Natural | None
     max_plies: Natural | None
     unique: Literal["id", "moves"] | None
     games_per_elo_bin: Count | None
-    weights: Annotated[list[Positive], BeforeValidator(_listed)]
+    weights: Annotated[list[Positive], BeforeValidator(as_list)]
     val: OptionalInput
     val_share: Share
     mine_share: Share

@@ -6,15 +6,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from chesslm.runs import files, index, tables
 from chesslm.runs.errors import UserError
 from chesslm.runs.folder import kind_of, read_result
-from chesslm.runs.settings import Positive, Share
+from chesslm.runs.settings import NonNegative, Positive, Share
 
 ROWS = "rows.json"
 MAIN_ARM = "main"
@@ -23,7 +23,6 @@ _SETS = ("accuracy_mined", "accuracy_lichess", "accuracy_test_table")
 _WORDS = ("run", "trunk", "seed", "arm", "probe", "val_set", "split", "synthetic")
 _COUNTS = ("params", "tokens", "rl_flops", "sft_flops", "rollouts")
 _FIXED_WITHIN_A_RUN = ("params", "tokens", "val_loss", "trunk", "probe", "val_set", "split")
-Amount = Annotated[float, Field(ge=0)]
 
 
 class Row(BaseModel):
@@ -35,15 +34,15 @@ class Row(BaseModel):
     params: Positive
     tokens: Positive
     val_loss: Positive
-    rl_flops: Amount
+    rl_flops: NonNegative
     accuracy: Share
     trunk: str | None = None
     seed: str | None = None
     arm: str = MAIN_ARM
     probe: bool = False
     val_set: str | None = None
-    sft_flops: Amount = 0
-    rollouts: Amount | None = None
+    sft_flops: NonNegative = 0
+    rollouts: NonNegative | None = None
     accuracy_low: Share | None = None
     accuracy_high: Share | None = None
     pass_at_k: Share | None = None

@@ -1,11 +1,17 @@
 """Typed settings of `eval` and `verify`. Their defaults and meanings are in `conf/`."""
 
-from typing import Annotated, Literal
-
-from pydantic import Field
+from typing import Literal
 
 from chesslm.model.settings import RuntimeSettings
-from chesslm.runs.settings import Count, Input, Inputs, Natural, Settings, TrackedSettings
+from chesslm.runs.settings import (
+    Count,
+    Input,
+    Inputs,
+    Natural,
+    NonNegative,
+    Settings,
+    TrackedSettings,
+)
 
 
 class EvalSettings(TrackedSettings, RuntimeSettings):
@@ -15,7 +21,7 @@ class EvalSettings(TrackedSettings, RuntimeSettings):
     puzzles: Input
     split: Literal["train", "val", "test"]
     samples: Count
-    temperature: Annotated[float, Field(ge=0)]
+    temperature: NonNegative
     max_new_tokens: Count
     limit: Count | None
     step: Natural | Literal["all"] | None

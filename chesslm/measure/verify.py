@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import yaml
 from tqdm import tqdm
 
 from chesslm.data.batches import Batch, stored_batches
@@ -17,7 +16,15 @@ from chesslm.rules.keys import KeySet, final_key, joined
 from chesslm.rules.tokens import BOS, CALL_ENV, END_THINK, EOS, SEPARATOR, THINK
 from chesslm.runs import files, tables
 from chesslm.runs.errors import UserError
-from chesslm.runs.folder import CONFIG, GRAPH, is_done, kind_of, read_manifest, read_result
+from chesslm.runs.folder import (
+    GRAPH,
+    is_done,
+    kind_of,
+    read_config,
+    read_manifest,
+    read_result,
+)
+from chesslm.runs.settings import as_list
 
 _BATCH_PUZZLES = 8192
 
@@ -124,15 +131,11 @@ class _Lineage:
         return [path for key, path in self._uses if key in keys]
 
     def _inputs(self, folder: Path) -> Iterator[tuple[str, str, Path]]:
-        config = yaml.safe_load((folder / CONFIG).read_bytes())
+        config = read_config(folder)
         for key, digests in read_manifest(folder)["inputs"].items():
             if key in self._FOLLOWED and digests:
-                for digest, path in zip(_listed(digests), _listed(config[key]), strict=True):
+                for digest, path in zip(as_list(digests), as_list(config[key]), strict=True):
                     yield key, digest, Path(path)
-
-
-def _listed(value: str | list[str]) -> list[str]:
-    return value if isinstance(value, list) else [value]
 
 
 def _digest_at(path: Path) -> str | None:

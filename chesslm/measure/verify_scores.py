@@ -1,19 +1,22 @@
 """For `verify`: that each reported score is the one that its weights and puzzles give."""
 
 import math
-import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from chesslm.data.puzzle_set import stream_puzzles
-from chesslm.laws.fit import fit
-from chesslm.laws.settings import FitSettings
+from chesslm.laws.fit import analyse
+from chesslm.laws.inputs import read_runs
 from chesslm.measure.summary import summarise
 from chesslm.runs import files, index
-from chesslm.runs.folder import CONFIG, Folder, is_done, read_manifest, read_result
+from chesslm.runs.folder import (
+    checkpoint_path,
+    is_done,
+    read_config,
+    read_manifest,
+    read_result,
+)
 
 Finding = tuple[bool, str]  # whether a check passed, and what it saw
 Locate = Callable[[str], Path | None]  # the folder that has a digest
@@ -26,9 +29,8 @@ def check_study(study: Path) -> Iterator[Finding]:
         result, stored_fit = read_result(study), read_result(study / "fit")
         is_same = result["runs"] == index.read_rows(study)
         yield is_same, f"{study}: its table {'is' if is_same else 'is not'} what its nodes hold"
-        with tempfile.TemporaryDirectory() as out:
-            keys = yaml.safe_load((study / "fit" / CONFIG).read_bytes()) | {"input": study}
-            again = fit(FitSettings(**keys), Folder(Path(out)))
+        keys = read_config(study / "fit")
+        again = analyse(*read_runs([study]), keys["arm"], keys["reference_flops"])
         answer = {key: again[key] for key in ("spearman", "verdict")}
         is_same = _agree(answer, result) and _agree(answer, stored_fit)
         yield is_same, f"{study}: a new fit {'gives' if is_same else 'denies'} its answer, {answer}"
@@ -51,7 +53,7 @@ def check_scores(path: Path, locate: Locate, recompute: bool) -> Iterator[Findin
     yield is_held, f"{path}: the weights that it names {'are' if is_held else 'are not'} in {model}"
 
     for point in result.get("curve", []):
-        card = files.read_json(model / "checkpoints" / f"step-{point['step']:06d}" / "model.json")
+        card = files.read_json(checkpoint_path(model, point["step"]) / "model.json")
         if not _agree(card["rl"] | {"weights_sha256": card["weights_sha256"]}, point):
             yield False, f"{path}: step {point['step']} differs from its checkpoint's own record"
     if kind == "pretrain":

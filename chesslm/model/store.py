@@ -11,7 +11,7 @@ from chesslm.model.sizes import Architecture
 from chesslm.model.transformer import Transformer
 from chesslm.runs import files, ranks
 from chesslm.runs.errors import UserError
-from chesslm.runs.folder import read_result
+from chesslm.runs.folder import checkpoint_path, read_result
 
 WEIGHTS, CARD = "model.safetensors", "model.json"
 # What a model is and how it came to be; docs/architecture.md lists the fields.
@@ -44,7 +44,3 @@ def load_model(folder: Path, runtime: Runtime, step: int | None = None) -> tuple
     if runtime.compile:
         model.compile_blocks()
     return model, card
-
-
-def checkpoint_path(folder: Path, step: int) -> Path:
-    return folder / "checkpoints" / f"step-{step:06d}"

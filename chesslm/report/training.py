@@ -13,8 +13,8 @@ from chesslm.laws.inputs import prefixes_of
 from chesslm.model.sizes import SIZES
 from chesslm.report.figure import Axis, Figure, Series
 from chesslm.report.plots import Palette
-from chesslm.runs import files, index
-from chesslm.runs.folder import METRICS, kind_of, read_result
+from chesslm.runs import index
+from chesslm.runs.folder import kind_of, read_metrics, read_result
 
 _MOST_POINTS, _MOST_THEMES = 20, 6
 _HEALTH = {
@@ -73,7 +73,7 @@ def loss_curves(runs: Sequence[RunFolders], palette: Palette) -> Iterator[Figure
         start = np.empty((0, 2))
         for folder in run.pretraining:
             if folder not in ends:  # runs share a trunk's stretches
-                line = np.vstack([start, _smoothed(_metrics(folder), "tokens", "loss")])
+                line = np.vstack([start, _smoothed(read_metrics(folder), "tokens", "loss")])
                 name = run.name if folder == run.pretraining[-1] else f"trunk of {run.name}"
                 series += _line(line, name, palette(run.params))
                 ends[folder] = line[-1:]
@@ -87,7 +87,7 @@ def loss_curves(runs: Sequence[RunFolders], palette: Palette) -> Iterator[Figure
 
 
 def health(runs: Sequence[RunFolders], palette: Palette) -> Iterator[Figure]:
-    logs = [(run, _metrics(run.rl)) for run in runs]
+    logs = [(run, read_metrics(run.rl)) for run in runs]
     for key, (title, kind, caption) in _HEALTH.items():
         series = [
             line
@@ -135,10 +135,6 @@ def before_and_after(runs: Sequence[RunFolders], palette: Palette) -> Iterator[F
             )
             x, y = Axis(f"{what} (puzzles)", names=names), Axis("pass@1", "percent")
             yield Figure(f"bins-{source}", f"By {what.lower()}: {source}", key, x, y, series)
-
-
-def _metrics(folder: Path) -> list[dict[str, Any]]:
-    return files.read_jsonl(folder / METRICS) if (folder / METRICS).exists() else []
 
 
 def _smoothed(records: list[dict[str, Any]], x: str, y: str) -> np.ndarray:

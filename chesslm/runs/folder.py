@@ -160,6 +160,19 @@ def read_result(path: Path, *kinds: str) -> Result:
     return files.read_json(path / RESULT)
 
 
+def read_config(path: Path) -> dict[str, Any]:
+    return yaml.safe_load((path / CONFIG).read_bytes())
+
+
+def read_metrics(path: Path) -> list[dict[str, Any]]:
+    """What a run has logged so far: nothing, if it has not begun."""
+    return files.read_jsonl(path / METRICS) if (path / METRICS).exists() else []
+
+
+def checkpoint_path(folder: Path, step: int) -> Path:
+    return folder / "checkpoints" / f"step-{step:06d}"
+
+
 def digest_of(path: Path) -> str:
     """What an input is known by, wherever it has been moved."""
     if str(path) == "-" or path.is_fifo():  # a stream is never known to be the same twice

@@ -13,7 +13,7 @@ OPEN = "a mapping that takes new keys without Hydra's +"
 GROWS = "may grow when a run resumes"
 
 
-def _as_list(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     if value is None:
         return []
     return value if isinstance(value, list) else [value]
@@ -22,10 +22,11 @@ def _as_list(value: Any) -> Any:
 Location = Annotated[Path, AfterValidator(Path.expanduser)]
 Input = Annotated[Location, INPUT, PATH]
 OptionalInput = Annotated[Location | None, INPUT, PATH]
-Inputs = Annotated[list[Location], BeforeValidator(_as_list), INPUT, PATH]
+Inputs = Annotated[list[Location], BeforeValidator(as_list), INPUT, PATH]
 Count = Annotated[int, Field(gt=0)]
 Natural = Annotated[int, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
+NonNegative = Annotated[float, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 
 

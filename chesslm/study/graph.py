@@ -8,10 +8,8 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from chesslm.runs.errors import UserError
-from chesslm.runs.folder import CONFIG
+from chesslm.runs.folder import CONFIG, read_config
 from chesslm.study.data_nodes import DataNodes
 from chesslm.study.grid import POST_TRAINING, PRETRAINING, Run, list_runs, short_count
 from chesslm.study.node import SUMMARIES, Node, Nodes, defaults
@@ -171,11 +169,8 @@ class Graph:
         return stretch("pretrain", round(share * run.budget), run.budget, "cooldown")
 
     def _recorded_start(self, name: str) -> int | None:
-        def config(folder: Path) -> dict[str, Any]:
-            return yaml.safe_load((folder / CONFIG).read_bytes())
-
         for study in filter(None, (self.out, self.settings.reuse)):
             if (study / name / CONFIG).exists():
-                parent = config(study / name)["init"]
-                return config(study / "trunk" / Path(parent).name)["tokens"] if parent else 0
+                parent = read_config(study / name)["init"]
+                return read_config(study / "trunk" / Path(parent).name)["tokens"] if parent else 0
         return None

@@ -13,6 +13,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from chesslm.data.parallel import usable_cores
 from chesslm.runs import files
 from chesslm.runs.errors import Interrupted
 from chesslm.runs.folder import FAILURE
@@ -90,7 +91,7 @@ def _slots(workers: int | None) -> list[dict[str, Any]]:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     count = torch.cuda.device_count()
     gpus = visible.split(",")[:count] if visible else [str(index) for index in range(count)]
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    cores = usable_cores()
     workers = workers or len(gpus) or min(cores, _MAX_CPU_WORKERS)
     shares = {
         "threads": max(1, cores // workers),

@@ -4,8 +4,8 @@ import datetime
 from collections import Counter
 from pathlib import Path
 
-from chesslm.runs import files, index
-from chesslm.runs.folder import FAILURE, MANIFEST, METRICS, is_done, read_manifest
+from chesslm.runs import index
+from chesslm.runs.folder import FAILURE, MANIFEST, is_done, read_manifest, read_metrics
 from chesslm.runs.locks import is_being_written
 from chesslm.study import jobs
 from chesslm.study.node import SUMMARIES, log_path
@@ -75,7 +75,7 @@ def _slurm_state(study: Path, name: str, job: str, queue: dict[str, jobs.Queued]
 
 
 def _progress(folder: Path) -> str:
-    lines = files.read_jsonl(folder / METRICS) if (folder / METRICS).exists() else []
+    lines = read_metrics(folder)
     steps = [line for line in lines if "seconds" in line and "steps" in line][-200:]
     if not steps:
         return ""

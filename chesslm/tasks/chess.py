@@ -15,14 +15,13 @@ import zlib
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from chesslm.data.puzzle_set import Puzzle, load_puzzles
+from chesslm.data.puzzle_set import RATING_EDGES, Puzzle, load_puzzles
 from chesslm.rules import tokens
 from chesslm.rules.position import Position
 from chesslm.rules.tokens import BOS, CALL_ENV, CHECK, END_THINK, EOS, MATE, MAX_MOVE_TOKENS, THINK
 from chesslm.tasks.protocol import Outcome, Stop
 
 RATING_BINS = ("B0", "B1", "B2", "B3", "B4", "B5")
-_BIN_TOPS = (800, 1200, 1600, 2000, 2400)
 
 # A base model cannot call the environment, so its move ends as soon as it is whole: for a pawn
 # on a last rank, that is after the promotion.
@@ -95,7 +94,7 @@ class ChessTask:
 
     def labels(self, problem: Puzzle) -> dict[str, Sequence[str]]:
         rating = problem.rating
-        bins = [] if rating is None else [RATING_BINS[bisect.bisect_left(_BIN_TOPS, rating)]]
+        bins = [] if rating is None else [RATING_BINS[bisect.bisect_left(RATING_EDGES, rating)]]
         return {"source": [problem.source], "rating_bin": bins, "theme": problem.themes}
 
     def cluster(self, problem: Puzzle) -> str:

@@ -12,9 +12,9 @@ from chesslm.measure import evaluate
 from chesslm.measure.summary import flatten, summarise
 from chesslm.model import sizes
 from chesslm.model.runtime import Runtime
-from chesslm.model.store import checkpoint_path, load_model, save_model
+from chesslm.model.store import load_model, save_model
 from chesslm.runs.errors import UserError
-from chesslm.runs.folder import ROLLOUTS, Folder, Result, digest_of, read_result
+from chesslm.runs.folder import ROLLOUTS, Folder, Result, checkpoint_path, digest_of, read_result
 from chesslm.runs.seeds import seed_of
 from chesslm.tasks.episodes import Attempts, Sampling, attempt, task_of, warn_if_contaminated
 from chesslm.tasks.protocol import Problem

@@ -12,13 +12,12 @@ from chesslm.runs.settings import (
     Input,
     Inputs,
     Natural,
+    NonNegative,
     OptionalInput,
     Positive,
     Share,
     TrackedSettings,
 )
-
-NonNegative = Annotated[float, Field(ge=0)]
 
 
 class TrainSettings(TrackedSettings, RuntimeSettings):
