@@ -30,13 +30,16 @@ COMMANDS = {
     ),
     "games": Command("data.settings:GamesSettings", "data.games:prepare_games"),
     "puzzles": Command("data.settings:PuzzlesSettings", "data.puzzles:prepare_puzzles"),
+    "text": Command("data.settings:TextSettings", "data.text:prepare_text"),
+    "problems": Command("data.settings:ProblemsSettings", "data.problems:prepare_problems"),
     "show": Command("data.settings:ShowSettings", "data.show:show"),
     "pretrain": Command("train.settings:PretrainSettings", "train.pretrain:pretrain"),
-    "traces": Command("train.settings:TracesSettings", "train.traces:write_traces"),
+    "traces": Command("tasks.settings:TracesSettings", "train.traces:write_traces"),
     "sft": Command("train.settings:SftSettings", "train.sft:finetune"),
     "rl": Command("train.settings:RlSettings", "train.rl:reinforce"),
     "rates": Command("train.settings:RatesSettings", "train.rates:pick_rate"),
     "eval": Command("measure.settings:EvalSettings", "measure.evaluate:evaluate"),
+    "analyze": Command("measure.settings:AnalyzeSettings", "measure.analyze:analyze"),
     "fit": Command("laws.settings:FitSettings", "laws.fit:fit", "laws.fit:present"),
     "plan": Command("laws.settings:PlanSettings", "laws.plan:plan", "laws.plan:present"),
     "report": Command(
@@ -45,6 +48,9 @@ COMMANDS = {
     "status": Command("study.settings:StatusSettings", "study.status:status"),
     "cancel": Command("study.settings:StatusSettings", "study.slurm:cancel"),
     "verify": Command("measure.settings:VerifySettings", "measure.verify:verify"),
+    "import": Command("exchange.settings:ImportSettings", "exchange.importing:import_model"),
+    "export": Command("exchange.settings:ExportSettings", "exchange.exporting:export_model"),
+    "uci": Command("exchange.settings:UciSettings", "exchange.uci:serve"),
 }
 
 
@@ -68,7 +74,7 @@ def compose(command: str, words: list[str]) -> dict[str, Any]:
         try:
             values: Any = OmegaConf.to_container(hydra.compose(command, overrides), resolve=True)
         except MissingConfigException as error:
-            options = ", ".join(error.options or [])
+            options = ", ".join(name for name in error.options or [] if name[0] != "_")
             raise UserError(f"No preset {error.missing_cfg_file}. Choose from {options}.") from None
         except (HydraException, OmegaConfBaseException) as error:
             known = _dotted_keys(OmegaConf.to_container(hydra.compose(command)))
@@ -117,8 +123,11 @@ def _as_override(word: str, settings: "type[Settings]") -> str:
             raise UserError(f"{value}: {' '.join(str(error).split())}") from None
         ConfigStore.instance().store("file", preset, "study", package="_global_")
         return "study=file"
-    if key.partition(".")[0] in settings.keys_marked(OPEN):
-        return f"++{word}"
+    top, *inner = key.split(".")
+    if top in settings.keys_marked(OPEN):
+        # As a mapping, since Hydra rejects a dotted key with a part such as 100k.
+        value = quoted(value) if top == "analyses" and inner else value
+        return f"++{top}=" + "".join(f"{{{part}:" for part in inner) + value + "}" * len(inner)
     if key not in settings.keys_marked(PATH) or value in ("null", "[]"):
         return word
     if value.startswith("[") and value.endswith("]"):

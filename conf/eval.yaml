@@ -4,7 +4,7 @@ defaults:
   - _self_
 
 init: ???  # a folder that holds a model
-puzzles: ???  # a puzzles folder
+puzzles: ???  # a puzzles or problems folder
 out: ???
 split: val  # val, test or train. Tune on val; score test once the set-up is frozen
 samples: 16  # rollouts for each puzzle

@@ -1,4 +1,4 @@
-# Pretrain a transformer on games.
+# Pretrain a transformer on games or text.
 # recipe=study switches to the study's recipe: AdamW, a cosine, windows and large batches.
 defaults:
   - _training
@@ -6,10 +6,10 @@ defaults:
   - _self_
   - recipe: null
 
-games: ???  # a games folder
+games: ???  # a games or text folder
 out: ???
 init: null  # a pretrain folder to go on from, such as a trunk
-model: null  # 100k 300k 1m 2m, or 5m 10m 20m 32m 50m 100m 200m 410m 680m 1b; null: init's, or 300k
+model: null  # 100k 300k 1m 2m, or 5m 10m 20m 32m 50m 100m 200m 410m 680m 1b 1.5b; null: init's, or 300k
 layers: null  # another depth for that size; null: its own
 tokens: 1e6  # tokens to have trained on at the end, init's included
 batch_tokens: 2048  # tokens a step, on average

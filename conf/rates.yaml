@@ -4,7 +4,7 @@ defaults:
   - _self_
 
 trials: ???  # a [list] of sft or rl folders that differ only in lr
-puzzles: ???  # a puzzles folder
+puzzles: ???  # a puzzles or problems folder
 out: ???  # give it to sft or rl as lr_from=
 samples: 8  # rollouts for each puzzle
 max_new_tokens: 2560  # longest response, replies included

@@ -5,10 +5,11 @@ defaults:
   - _self_
 
 init: ???  # a folder that holds a model, usually sft's; also the reference for the KL
-puzzles: ???  # a puzzles folder
+puzzles: ???  # a puzzles or problems folder
 out: ???
 steps: 100  # may be raised later: the run goes on
 prompts: 32  # puzzles a step
+hold_out: []  # combinations of skills whose puzzles are left out, as in [pin+sacrifice]
 group_size: 8  # rollouts for each puzzle
 temperature: 1.0
 max_new_tokens: 2560  # longest response, replies included
@@ -22,6 +23,7 @@ kl_coef: 0.0  # weight of the KL to init; above 0, no group can be skipped
 updates: 1  # optimizer steps on each batch
 optimizer: adamw  # adamw or muon
 lr: 2e-4  # constant; the study's 1e-5 is for its larger models and batches
+warmup_steps: 0  # over which the rate rises to lr
 lr_from: null  # a rates folder, whose pick replaces lr
 weight_decay: 0.01
 eval_every: 50  # steps between validation scores; each keeps its checkpoint

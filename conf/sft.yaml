@@ -8,6 +8,7 @@ init: ???  # a folder that holds a model
 traces: ???  # a traces folder
 out: ???
 epochs: 3
+tokens: null  # in place of epochs: train on this many tokens, prompts included, to compare formats
 batch_examples: 32  # traces a step
 context: 3072  # longer traces are dropped, and counted
 optimizer: adamw  # adamw or muon

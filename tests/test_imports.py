@@ -5,13 +5,13 @@ import chesslm
 
 # A package may import from its own row and from those below it.
 LAYERS = [
-    {"__main__", "cli"},
+    {"__main__", "cli", "__init__"},
     {"study", "report"},
-    {"commands", "train"},
+    {"commands", "train", "exchange"},
     {"measure", "laws"},
     {"tasks"},
     {"model", "data"},
-    {"rules", "runs", "__init__"},
+    {"rules", "runs"},
 ]
 
 

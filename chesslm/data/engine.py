@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 import chess
 import chess.engine
 
+from chesslm.data.motifs import material
 from chesslm.rules.position import from_uci, to_uci
 from chesslm.rules.tokens import split_moves
 from chesslm.runs.errors import UserError
@@ -17,7 +18,6 @@ _GLANCE, _STUDY = chess.engine.Limit(depth=5), chess.engine.Limit(depth=13)
 # In centipawns: the best move must win, and the second best must not.
 _WINNING, _NOT_WINNING = 250, 75
 _PAWNS_TO_WIN, _MAX_SOLVER_MOVES = 2, 3
-_VALUES = {chess.PAWN: 1, chess.KNIGHT: 3, chess.BISHOP: 3, chess.ROOK: 5, chess.QUEEN: 9}
 
 
 @contextmanager
@@ -57,26 +57,19 @@ def _first_tactic(
     for tokens, move in zip(split_moves(moves), to_uci(moves), strict=True):
         solver = not board.turn
         # Counted from before the set-up move too, so that a plain recapture is no puzzle.
-        before = _material(board, solver)
+        before = material(board, solver)
         board.push_uci(move)
         history += tokens
         if len(history) > max_history or board.is_game_over():
             break
         if not clear_line(board, _GLANCE):
             continue
-        goal, line = max(before, _material(board, solver)) + _PAWNS_TO_WIN, board.copy()
+        goal, line = max(before, material(board, solver)) + _PAWNS_TO_WIN, board.copy()
         for _ in range(_MAX_SOLVER_MOVES):
             if line.is_game_over() or len(pair := clear_line(line, _STUDY)) < 2:
                 break
             for step in pair:
                 line.push(step)
-            if _material(line, solver) >= goal:
+            if material(line, solver) >= goal:
                 return history, from_uci([m.uci() for m in line.move_stack[:-1]])[len(history) :]
     return b"", b""
-
-
-def _material(board: chess.Board, side: chess.Color) -> int:
-    return sum(
-        value * (len(board.pieces(piece, side)) - len(board.pieces(piece, not side)))
-        for piece, value in _VALUES.items()
-    )

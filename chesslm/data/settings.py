@@ -1,8 +1,8 @@
-"""Typed settings of `games`, `puzzles` and `show`. Defaults and meanings live in `conf/`."""
+"""Typed settings of the commands that prepare data. Defaults and meanings live in `conf/`."""
 
 import datetime
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -19,6 +19,7 @@ from chesslm.runs.settings import (
     Share,
     WriterSettings,
     as_list,
+    with_hub_name,
 )
 
 
@@ -48,6 +49,8 @@ Seed = Annotated[int, Field(ge=0, lt=2**62)]
 
 
 class GamesSettings(WriterSettings):
+    saves_progress = True
+
     input: Inputs
     source: Literal["selfplay", "lichess"] | None
     games: Count
@@ -127,3 +130,64 @@ class ShowSettings(Settings):
     input: Input
     split: Literal["train", "val", "mine", "test"] | None
     summary: bool
+
+
+class ProblemsSettings(WriterSettings):
+    input: Inputs
+    test: Inputs
+    worked: Inputs
+    source: Literal["arithmetic"] | None
+    problems: Count
+    step_shares: Shares
+    val_share: Share
+    test_share: Share
+    ngram: Count
+    seed: Natural
+
+    @model_validator(mode="after")
+    def _has_problems(self) -> Self:
+        if (self.input and self.source) or not self.sources():
+            raise ValueError("Give input= or source=arithmetic, or only test=.")
+        if self.val_share + self.test_share > 1:
+            raise ValueError("val_share and test_share add up to more than 1.")
+        return self
+
+    def sources(self) -> list[str]:
+        """The names under which its problems are scored. The test tables' come last."""
+        tests = [f"test_table_{i + 1}" if i else "test_table" for i in range(len(self.test))]
+        return ["generated"] * bool(self.source) + ["table"] * bool(self.input) + tests
+
+
+class TextSettings(WriterSettings):
+    saves_progress = True
+
+    input: Inputs
+    column: str
+    weights: Annotated[list[Positive], BeforeValidator(as_list)]
+    tokens: Count | None
+    source: Literal["arithmetic"] | None
+    step_shares: Shares
+    tokenizer: OptionalInput
+    hub_tokenizer: Annotated[str | None, PATH]
+    vocab_size: Annotated[int, Field(ge=258)]
+    exclude: Inputs
+    val_share: Annotated[float, Field(ge=0, lt=1)]
+    val: OptionalInput
+    max_document_tokens: Count
+    shard_tokens: Count
+    seed: Natural
+
+    @model_validator(mode="before")
+    @classmethod
+    def _finds_hub_names(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return with_hub_name(values, "tokenizer", "hub_tokenizer")
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if bool(self.input) == bool(self.source):
+            raise ValueError("Give either input= or source=arithmetic.")
+        if self.source and not self.tokens:
+            raise ValueError("source=arithmetic never ends: give tokens=.")
+        if self.weights and len(self.weights) != len(self.input):
+            raise ValueError(f"There are {len(self.weights)} weights for {len(self.input)} inputs.")
+        return self

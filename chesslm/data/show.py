@@ -1,9 +1,10 @@
-"""`chesslm show`: a games or puzzles folder as JSON lines, or as a summary."""
+"""`chesslm show`: a folder of data as JSON lines, or as a summary."""
 
+import dataclasses
 import heapq
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,10 @@ import numpy as np
 
 from chesslm.data import batches, puzzle_set
 from chesslm.data.filters import speeds_of
+from chesslm.data.problems import load_problems
 from chesslm.data.settings import ShowSettings
-from chesslm.data.shards import count_shards
+from chesslm.data.shards import Corpus, count_shards
+from chesslm.data.vocabulary import Tokenizer, read_vocabulary
 from chesslm.rules.position import to_uci
 from chesslm.runs.errors import UserError
 from chesslm.runs.folder import kind_of, read_result
@@ -23,7 +26,10 @@ _BAR_WIDTH = 40
 
 def show(settings: ShowSettings) -> None:
     path = settings.input
-    result = read_result(path, "games", "puzzles")
+    result = read_result(path, "games", "puzzles", "text", "problems")
+    if kind_of(path) in ("text", "problems"):
+        _show_math(settings, result)
+        return
     is_games = kind_of(path) == "games"
     splits: Sequence[str] = batches.SPLITS if is_games else puzzle_set.SPLITS
     if settings.split:
@@ -35,6 +41,27 @@ def show(settings: ShowSettings) -> None:
     else:
         for record in (_games if is_games else _puzzles)(path, splits):
             print(json.dumps(record))
+
+
+def _show_math(settings: ShowSettings, result: dict[str, Any]) -> None:
+    path, vocabulary = settings.input, read_vocabulary(settings.input)
+    splits = [split for split in ("train", "val", "test", "sft") if split in result]
+    if settings.split not in (None, *splits):
+        raise UserError(f"{path} has the splits {', '.join(splits)}.")
+    if settings.summary:
+        print(json.dumps(result, indent=2))
+        return
+    for split in [settings.split] if settings.split else splits:
+        records: Iterable[dict[str, Any]]
+        if vocabulary:
+            corpus, decode = Corpus(path, split), Tokenizer(vocabulary).decode_all
+            records = (
+                {"text": decode([corpus.read([i])[0].tolist()])[0]} for i in range(len(corpus))
+            )
+        else:
+            records = map(dataclasses.asdict, load_problems(path, split))
+        for record in records:
+            print(json.dumps({"split": split} | record))
 
 
 def _games(path: Path, splits: Sequence[str]) -> Iterator[dict[str, Any]]:

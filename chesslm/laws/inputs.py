@@ -19,7 +19,8 @@ from chesslm.runs.settings import NonNegative, Positive, Share
 ROWS = "rows.json"
 MAIN_ARM = "main"
 _REQUIRED = ("run", "params", "tokens", "val_loss", "rl_flops", "accuracy")
-_SETS = ("accuracy_mined", "accuracy_lichess", "accuracy_test_table")
+_SOURCES = ("mined", "lichess", "generated", "table", "test_table", "test_table_2", "test_table_3")
+_SETS = tuple(f"accuracy_{source}" for source in _SOURCES)
 _WORDS = ("run", "trunk", "seed", "arm", "probe", "val_set", "split", "synthetic")
 _COUNTS = ("params", "tokens", "rl_flops", "sft_flops", "rollouts")
 _FIXED_WITHIN_A_RUN = ("params", "tokens", "val_loss", "trunk", "probe", "val_set", "split")

@@ -5,8 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from tqdm import tqdm
-
 from chesslm.measure.settings import EvalSettings
 from chesslm.measure.summary import Score, flatten, summarise
 from chesslm.model.runtime import Runtime
@@ -17,10 +15,15 @@ from chesslm.runs.errors import UserError
 from chesslm.runs.folder import Folder, Result, read_result
 from chesslm.runs.seeds import seed_of
 from chesslm.runs.tracking import Tracker
-from chesslm.tasks.episodes import Sampling, attempt, subset, task_of, warn_if_contaminated
+from chesslm.tasks.episodes import (
+    Sampling,
+    attempt,
+    in_chunks,
+    subset,
+    task_of,
+    warn_if_contaminated,
+)
 from chesslm.tasks.protocol import Problem, Task
-
-_PROBLEMS_AT_ONCE = 512
 
 
 def evaluate(settings: EvalSettings, folder: Folder) -> Result:
@@ -81,21 +84,18 @@ def score(
     """Every model meets the same random numbers on a problem, which steadies comparisons."""
     problems = sorted(problems, key=lambda problem: len(task.prompt(problem)))
     scores = []
-    with tqdm(total=len(problems), desc="eval", unit="puzzle", leave=False, disable=None) as bar:
-        for start in range(0, len(problems), _PROBLEMS_AT_ONCE):
-            chunk = problems[start : start + _PROBLEMS_AT_ONCE]
-            seeds = [seed_of(seed, "eval", problem.id) for problem in chunk]
-            scores += [
-                {
-                    "id": each.problem.id,
-                    "cluster": task.cluster(each.problem),
-                    "labels": task.labels(each.problem),
-                    "stops": Counter(outcome.stop for outcome in each.outcomes),
-                    "baselines": task.baselines(each.problem),
-                    "first_response": task.decode(each.rollouts[0].tokens),
-                    "first_stop": each.outcomes[0].stop,
-                }
-                for each in attempt(model, runtime, task, chunk, sampling, seeds)
-            ]
-            bar.update(len(chunk))
+    for chunk in in_chunks(problems, "eval"):
+        seeds = [seed_of(seed, "eval", problem.id) for problem in chunk]
+        scores += [
+            {
+                "id": each.problem.id,
+                "cluster": task.cluster(each.problem),
+                "labels": task.labels(each.problem),
+                "stops": Counter(outcome.stop for outcome in each.outcomes),
+                "baselines": task.baselines(each.problem),
+                "first_response": task.decode(each.rollouts[0].tokens),
+                "first_stop": each.outcomes[0].stop,
+            }
+            for each in attempt(model, runtime, task, chunk, sampling, seeds)
+        ]
     return scores

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 
 from chesslm.data.shards import Corpus
+from chesslm.data.vocabulary import count_units
 from chesslm.model.batch import pack_rows, windows
 from chesslm.model.runtime import Runtime, memory_advice
 from chesslm.model.transformer import Transformer
-from chesslm.rules.tokens import split_moves
 from chesslm.runs import files, ranks
 from chesslm.runs.errors import UserError
 
@@ -19,7 +19,9 @@ def validation_games(folder: Path, max_tokens: int) -> list[np.ndarray]:
     """All validation games or, past `max_tokens`, evenly spaced ones."""
     corpus = Corpus(folder, "val")
     if not len(corpus.lengths):
-        raise UserError(f"{folder} has no validation games. Give more games, or raise val_share=.")
+        raise UserError(
+            f"{folder} has no validation split. Give it more data, or raise val_share=."
+        )
     stride = -(-int(corpus.lengths.sum()) // max_tokens)
     return corpus.read(np.arange(0, len(corpus.lengths), stride))
 
@@ -34,14 +36,14 @@ def mean_loss(model: Transformer, runtime: Runtime, rows: Sequence[np.ndarray]) 
 
 
 def validation_losses(
-    model: Transformer, runtime: Runtime, games: Sequence[np.ndarray], context: int
+    model: Transformer, runtime: Runtime, folder: Path, games: Sequence[np.ndarray], context: int
 ) -> dict[str, float | str]:
     loss = mean_loss(model, runtime, games)
     targets = sum(len(game) - 1 for game in games)
-    moves = sum(len(split_moves(bytes(game))) for game in games)
+    unit, count = count_units(folder, games)
     return {
         "val_loss": loss,
-        "val_loss_per_move": loss * targets / moves,
+        f"val_loss_per_{unit}": loss * targets / count,
         # The study's protocol: windows begin anywhere, so the model often cannot know the position.
         "val_loss_windowed": mean_loss(model, runtime, windows(np.concatenate(games), context)),
         # Losses compare only where this is equal.

@@ -13,6 +13,11 @@ def pass_at_k(samples: int, correct: np.ndarray, k: int) -> np.ndarray:
     return 1 - misses.prod(axis=1)
 
 
+def powers_up_to(samples: int) -> list[int]:
+    """The values of k that are reported."""
+    return sorted({2**power for power in range(samples.bit_length())} | {samples})
+
+
 def interval(scores: np.ndarray, clusters: Sequence[str]) -> list[float]:
     """A 95% interval for the mean of scores in [0, 1]; problems of one cluster may be alike.
 

@@ -1,17 +1,32 @@
-"""Typed settings of `eval` and `verify`. Their defaults and meanings are in `conf/`."""
+"""Typed settings of `eval`, `analyze` and `verify`. Their defaults and meanings are in `conf/`."""
 
-from typing import Literal
+from typing import Annotated, Literal, Self
+
+from pydantic import model_validator
 
 from chesslm.model.settings import RuntimeSettings
 from chesslm.runs.settings import (
+    PATH,
     Count,
     Input,
     Inputs,
     Natural,
     NonNegative,
+    OptionalInput,
+    Positive,
     Settings,
     TrackedSettings,
 )
+from chesslm.tasks.settings import Combinations
+
+# Each is a function from a `Subject` to its figures.
+ANALYSES = {
+    "policy": "policy:policy_change",
+    "traces": "trees:trace_shapes",
+    "reflection": "reflection:reflection",
+    "skills": "skills:skills",
+}
+COMPARING = ("reflection", "skills")
 
 
 class EvalSettings(TrackedSettings, RuntimeSettings):
@@ -26,6 +41,36 @@ class EvalSettings(TrackedSettings, RuntimeSettings):
     limit: Count | None
     step: Natural | Literal["all"] | None
     seed: Natural
+
+
+class AnalyzeSettings(TrackedSettings, RuntimeSettings):
+    analysis: str
+    init: Input
+    before: OptionalInput
+    compare: Inputs
+    puzzles: Input
+    split: Literal["train", "val", "test"]
+    source: str | None
+    limit: Count | None
+    samples: Count
+    temperature: Positive
+    max_new_tokens: Count
+    traces: Natural
+    engine: Annotated[str | None, PATH]
+    engine_depth: Count
+    combinations: Combinations
+    seed: Natural
+
+    @model_validator(mode="after")
+    def _uses_its_models(self) -> Self:
+        if self.analysis not in ANALYSES and ":" not in self.analysis:
+            known = ", ".join(ANALYSES)
+            raise ValueError(f"analysis={self.analysis}: choose from {known}, or module:function.")
+        if self.compare and self.analysis in ANALYSES.keys() - COMPARING:
+            raise ValueError(f"analysis={self.analysis} takes before=, not compare=.")
+        if self.before and self.analysis == "skills":
+            raise ValueError("analysis=skills takes compare=, not before=.")
+        return self
 
 
 class VerifySettings(Settings):

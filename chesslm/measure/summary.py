@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from chesslm.measure.passk import interval, pass_at_k
+from chesslm.measure.passk import interval, pass_at_k, powers_up_to
 
 # One problem's score: a line of `scores.jsonl`.
 Score = dict[str, Any]
@@ -45,7 +45,7 @@ def _pass_rates(scores: Sequence[Score]) -> dict[str, Any]:
     samples = sum(scores[0]["stops"].values())
     correct = np.array([line["stops"].get("solved", 0) for line in scores])
     rates: dict[str, Any] = {"puzzles": len(scores)}
-    for k in sorted({2**power for power in range(samples.bit_length())} | {samples}):
+    for k in powers_up_to(samples):
         passes = pass_at_k(samples, correct, k)
         rates[f"pass@{k}"] = float(passes.mean())
         rates[f"pass@{k}_ci"] = interval(passes, [line["cluster"] for line in scores])

@@ -1,20 +1,14 @@
 """`chesslm verify`: rehash files, check scores, and replay what was trained on."""
 
-import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
 from tqdm import tqdm
 
-from chesslm.data.batches import Batch, stored_batches
-from chesslm.data.parallel import ordered_map
-from chesslm.data.puzzle_set import Puzzle, stream_puzzles
+from chesslm.measure import leaks
 from chesslm.measure.settings import VerifySettings
 from chesslm.measure.verify_scores import Finding, check_scores, check_study
-from chesslm.rules.keys import KeySet, final_key, joined
-from chesslm.rules.tokens import BOS, CALL_ENV, END_THINK, EOS, SEPARATOR, THINK
-from chesslm.runs import files, tables
+from chesslm.runs import files
 from chesslm.runs.errors import UserError
 from chesslm.runs.folder import (
     GRAPH,
@@ -26,7 +20,7 @@ from chesslm.runs.folder import (
 )
 from chesslm.runs.settings import as_list
 
-_BATCH_PUZZLES = 8192
+_PUZZLES = ("puzzles", "problems")
 
 
 def verify(settings: VerifySettings) -> None:
@@ -44,16 +38,16 @@ def _findings(settings: VerifySettings) -> Iterator[Finding]:
     for path in folders:
         read_result(path)
     for path in settings.puzzles:
-        read_result(path, "puzzles")
+        read_result(path, *_PUZZLES)
     lineage = _Lineage([*folders, *settings.puzzles])
     # A study's first games folder is not yet decontaminated, and nothing trains on it.
     games = [
         path
         for path in folders
-        if kind_of(path) == "games" and (not is_study or read_result(path)["excluded"])
+        if kind_of(path) in ("games", "text") and (not is_study or read_result(path)["excluded"])
     ]
     games = _distinct([*games, *lineage.used_as("games")])
-    puzzles = [path for path in folders if kind_of(path) == "puzzles"]
+    puzzles = [path for path in folders if kind_of(path) in _PUZZLES]
     puzzles = _distinct([*puzzles, *settings.puzzles, *lineage.used_as("puzzles", "exclude")])
 
     traces = _distinct(
@@ -80,13 +74,8 @@ def _findings(settings: VerifySettings) -> Iterator[Finding]:
         [path for path in paths if path.resolve() in sound] for paths in (games, puzzles, traces)
     )
     for path in puzzles:
-        val, test = _positions(path, "val"), _positions(path, "test")
-        yield _check_puzzles(path, "val", KeySet(test), f"{len(test):,} test positions")
-        held_out = KeySet(np.concatenate([val, test]))
-        what = f"{len(held_out):,} val and test positions of {path}"
-        yield from (_check_puzzles(other, "train", held_out, what) for other in puzzles)
-        yield from (_check_traces(folder, held_out, what) for folder in traces)
-        yield from (_check_games(corpus, held_out, what) for corpus in games)
+        check = leaks.in_chess if kind_of(path) == "puzzles" else leaks.in_math
+        yield from check(path, puzzles, traces, games)
 
 
 def _finished_nodes(study: Path) -> list[Path]:
@@ -155,44 +144,3 @@ def _check_files(path: Path) -> Finding:
     if bad:
         return False, f"{path}: missing or changed: {', '.join(bad)}"
     return True, f"{path}: {len(hashes)} files match their hashes"
-
-
-def _positions(path: Path, split: str) -> np.ndarray:
-    """Replayed from the histories, not taken from the keys that `exclude=` relied on."""
-    return np.fromiter((final_key(p.history) for p in stream_puzzles(path, split)), np.int64)
-
-
-def _check_puzzles(path: Path, split: str, positions: KeySet, what: str) -> Finding:
-    puzzles, total = stream_puzzles(path, split), 0
-    leaks: list[Puzzle] = []
-    while batch := list(itertools.islice(puzzles, _BATCH_PUZZLES)):
-        reached = positions.reached_by(*joined([p.history + b"".join(p.solution) for p in batch]))
-        leaks += itertools.compress(batch, reached)
-        total += len(batch)
-    text = f"{path}: {len(leaks):,} of {total:,} {split} puzzles reach the {what}"
-    return not leaks, text + (f", such as {leaks[0].id}" if leaks else "")
-
-
-def _check_traces(path: Path, positions: KeySet, what: str) -> Finding:
-    """Every line that a trace spells out: the candidates and the answer."""
-    leaks = total = 0
-    for batch in tables.parquet_batches(path / "traces.parquet", ["prompt", "response"]):
-        for prompt, response in zip(
-            *(column.to_pylist() for column in batch.values()), strict=True
-        ):
-            history = bytes(prompt).translate(None, bytes([BOS, THINK]))
-            text = bytes(response).translate(None, bytes([CALL_ENV, EOS]))
-            lines = text.replace(bytes([END_THINK]), bytes([SEPARATOR])).split(bytes([SEPARATOR]))
-            leaks += any(positions.reached_by(*joined([history + line for line in lines])))
-            total += 1
-    return not leaks, f"{path}: {leaks:,} of {total:,} traces reach the {what}"
-
-
-def _check_games(path: Path, positions: KeySet, what: str) -> Finding:
-    def count(batch: Batch) -> tuple[int, int]:
-        return int(positions.reached_by(batch.tokens, batch.ends).sum()), len(batch.info)
-
-    batches = tqdm(stored_batches(path, ["train", "val"]), "Replaying", leave=False, disable=None)
-    leaks, total = np.sum([(0, 0), *ordered_map(count, batches, None)], axis=0)
-    text = f"{path}: {leaks:,} of {total:,} train and val games reach the {what}"
-    return not leaks, text + (". It is contaminated: run `games` with exclude=." if leaks else "")

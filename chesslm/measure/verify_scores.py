@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from chesslm.data.puzzle_set import stream_puzzles
+from chesslm.data.puzzle_set import split_file
 from chesslm.laws.fit import analyse
 from chesslm.laws.inputs import read_runs
 from chesslm.measure.summary import summarise
-from chesslm.runs import files, index
+from chesslm.runs import files, index, tables
 from chesslm.runs.folder import (
     checkpoint_path,
     is_done,
@@ -39,7 +39,7 @@ def check_study(study: Path) -> Iterator[Finding]:
 def check_scores(path: Path, locate: Locate, recompute: bool) -> Iterator[Finding]:
     manifest, result = read_manifest(path), read_result(path)
     kind, settings = manifest["kind"], manifest["settings"]
-    if kind not in ("pretrain", "sft", "rl", "eval"):
+    if kind not in ("import", "pretrain", "sft", "rl", "eval"):
         return
     inputs = {
         key: locate(manifest["inputs"].get(key) or "") for key in ("init", "games", "puzzles")
@@ -56,7 +56,7 @@ def check_scores(path: Path, locate: Locate, recompute: bool) -> Iterator[Findin
         card = files.read_json(checkpoint_path(model, point["step"]) / "model.json")
         if not _agree(card["rl"] | {"weights_sha256": card["weights_sha256"]}, point):
             yield False, f"{path}: step {point['step']} differs from its checkpoint's own record"
-    if kind == "pretrain":
+    if kind in ("pretrain", "import"):
         facts = files.read_json(path / "model.json")["pretraining"]
         if not _agree(facts, result):
             yield False, f"{path}: result.json differs from the model's own record"
@@ -75,7 +75,7 @@ def check_scores(path: Path, locate: Locate, recompute: bool) -> Iterator[Findin
 
 def _check_summaries(path: Path, result: dict, puzzles: Path | None, settings: dict) -> Finding:
     lines = files.read_jsonl(path / "scores.jsonl")
-    split = {p.id for p in stream_puzzles(puzzles, settings["split"])} if puzzles else None
+    split = _ids(puzzles, settings["split"]) if puzzles else None
     for point in [result, *result.get("curve", [])]:
         scores = [line for line in lines if line["step"] == point["step"]]
         if not scores or not _agree(summarise(scores), point):
@@ -84,6 +84,11 @@ def _check_summaries(path: Path, result: dict, puzzles: Path | None, settings: d
         if split is not None and not (ids <= split if settings["limit"] else ids == split):
             return False, f"{path}: it did not score the {settings['split']} puzzles of {puzzles}"
     return True, f"{path}: its figures follow from its {result['puzzles']:,} puzzles' scores"
+
+
+def _ids(puzzles: Path, split: str) -> set[str]:
+    batches = tables.parquet_batches(split_file(puzzles, split), ["id"])
+    return {name for batch in batches for name in batch["id"].to_pylist()}
 
 
 def _agree(expected: Any, found: Any) -> bool:

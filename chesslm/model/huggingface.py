@@ -1,47 +1,93 @@
-"""The same model as transformers' Qwen3, for checks and benchmarks. Needs `transformers`."""
+"""The same model as transformers' Qwen3 or Llama, in both directions."""
+
+from collections.abc import Iterator
+from typing import Any
 
 import torch
-from transformers import Qwen3Config, Qwen3ForCausalLM
+import transformers
 
-from chesslm.model.transformer import Block, Transformer
+from chesslm.model.sizes import Architecture
+from chesslm.model.transformer import Transformer
+from chesslm.runs.errors import UserError
+
+MODEL_TYPES = ("qwen3", "llama")
+# Those whose frequencies do not change with a text's length.
+_ROPE_TYPES = ("default", "linear", "llama3", "yarn")
+_CONFIG_KEYS = {
+    "layers": "num_hidden_layers",
+    "width": "hidden_size",
+    "ffn": "intermediate_size",
+    "heads": "num_attention_heads",
+    "kv_heads": "num_key_value_heads",
+    "head_size": "head_dim",
+    "vocab_size": "vocab_size",
+    "norm_eps": "rms_norm_eps",
+    "is_tied": "tie_word_embeddings",
+}
+# Each of our weights is theirs, stacked.
+_BLOCK_WEIGHTS = {
+    "attention_norm": ["input_layernorm"],
+    "qkv": ["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"],
+    "query_norm": ["self_attn.q_norm"],
+    "key_norm": ["self_attn.k_norm"],
+    "attention_out": ["self_attn.o_proj"],
+    "ffn_norm": ["post_attention_layernorm"],
+    "gate_up": ["mlp.gate_proj", "mlp.up_proj"],
+    "down": ["mlp.down_proj"],
+}
+_OTHER_WEIGHTS = {"embedding": "model.embed_tokens", "final_norm": "model.norm", "head": "lm_head"}
 
 
-def to_qwen3(model: Transformer) -> Qwen3ForCausalLM:
+def to_transformers(model: Transformer, **config: Any) -> Any:
+    """`config` adds to transformers' own. A stretched RoPE needs its `rope_parameters` there."""
     shape = model.shape
-    config = Qwen3Config(
-        vocab_size=shape.vocab_size,
-        hidden_size=shape.width,
-        intermediate_size=shape.ffn,
-        num_hidden_layers=shape.layers,
-        num_attention_heads=shape.heads,
-        num_key_value_heads=shape.kv_heads,
-        head_dim=shape.head_size,
-        rms_norm_eps=shape.norm_eps,
-        rope_parameters={"rope_type": "default", "rope_theta": shape.rope_base},
-        tie_word_embeddings=True,
+    keys = {theirs: getattr(shape, ours) for ours, theirs in _CONFIG_KEYS.items()}
+    keys["rope_parameters"] = {"rope_type": "default", "rope_theta": shape.rope_base}
+    kind = transformers.Qwen3Config if shape.has_qk_norm else transformers.LlamaConfig
+    converted = transformers.AutoModelForCausalLM.from_config(kind(**keys | config))
+    theirs = converted.state_dict()
+    for name, parts in _pairs(model):
+        pieces = model.state_dict()[name].split([len(theirs[part]) for part in parts])
+        for part, piece in zip(parts, pieces, strict=True):
+            theirs[part].copy_(piece)
+    return converted
+
+
+def from_transformers(theirs: Any) -> Transformer:
+    config, rope = theirs.config, theirs.model.rotary_emb
+    is_stretched = config.rope_parameters["rope_type"] != "default"
+    shape = Architecture(
+        **{ours: getattr(config, name) for ours, name in _CONFIG_KEYS.items()},
+        has_qk_norm=config.model_type == "qwen3",
+        rope_base=config.rope_parameters["rope_theta"],
+        rope_frequencies=rope.inv_freq.tolist() if is_stretched else (),
+        rope_gain=rope.attention_scaling,
     )
-    weights: dict[str, torch.Tensor] = {
-        "embed_tokens": model.embedding.weight,
-        "norm": model.final_norm.weight,
+    with torch.device("meta"):
+        pairs, stored = list(_pairs(Transformer(shape))), theirs.state_dict()
+    weights = {name: torch.cat([stored[part] for part in parts]) for name, parts in pairs}
+    return Transformer.from_weights(shape, weights, torch.device("cpu"))
+
+
+def check_supported(config: Any) -> None:
+    features = {
+        "attention_bias": config.attention_bias,
+        "mlp_bias": getattr(config, "mlp_bias", False),
+        f"hidden_act={config.hidden_act}": config.hidden_act != "silu",
+        "a sliding window": "sliding_attention" in getattr(config, "layer_types", ()),
+        "quantised weights": hasattr(config, "quantization_config"),
+        f"{config.rope_parameters['rope_type']} RoPE": (
+            config.rope_parameters["rope_type"] not in _ROPE_TYPES
+        ),
     }
-    for layer, block in enumerate(model.blocks):
-        assert isinstance(block, Block)
-        query, key, value = block.qkv.weight.split([n * shape.head_size for n in block.head_counts])
-        gate, up = block.gate_up.weight.chunk(2)
-        parts = {
-            "input_layernorm": block.attention_norm.weight,
-            "self_attn.q_proj": query,
-            "self_attn.k_proj": key,
-            "self_attn.v_proj": value,
-            "self_attn.q_norm": block.query_norm.weight,
-            "self_attn.k_norm": block.key_norm.weight,
-            "self_attn.o_proj": block.attention_out.weight,
-            "post_attention_layernorm": block.ffn_norm.weight,
-            "mlp.gate_proj": gate,
-            "mlp.up_proj": up,
-            "mlp.down_proj": block.down.weight,
-        }
-        weights |= {f"layers.{layer}.{name}": weight for name, weight in parts.items()}
-    qwen3 = Qwen3ForCausalLM(config)
-    qwen3.model.load_state_dict({f"{name}.weight": weight for name, weight in weights.items()})
-    return qwen3
+    if unsupported := [name for name, is_present in features.items() if is_present]:
+        raise UserError(f"This model has {' and '.join(unsupported)}, which chesslm lacks.")
+
+
+def _pairs(model: Transformer) -> Iterator[tuple[str, list[str]]]:
+    for name in model.state_dict():
+        match name.split("."):
+            case ["blocks", layer, part, _]:
+                yield name, [f"model.layers.{layer}.{x}.weight" for x in _BLOCK_WEIGHTS[part]]
+            case [part, _]:
+                yield name, [f"{_OTHER_WEIGHTS[part]}.weight"]

@@ -16,13 +16,22 @@ class Architecture:
     vocab_size: int = PRETRAIN_VOCAB_SIZE
     rope_base: float = 1e6
     norm_eps: float = 1e-6
+    has_qk_norm: bool = True  # Qwen3 has it, and Llama does not
+    is_tied: bool = True  # whether the embedding is also the output layer
+    # An imported model's stretched RoPE, such as YaRN: its frequencies and its gain on them.
+    rope_frequencies: tuple[float, ...] = ()
+    rope_gain: float = 1.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "rope_frequencies", tuple(self.rope_frequencies))  # JSON has lists
 
     @property
     def params(self) -> int:
         attention = 2 * self.width * self.head_size * (self.heads + self.kv_heads)
-        norms = 2 * self.width + 2 * self.head_size
+        norms = 2 * self.width + 2 * self.head_size * self.has_qk_norm
         block = attention + 3 * self.width * self.ffn + norms
-        return self.layers * block + (self.vocab_size + 1) * self.width
+        embeddings = self.vocab_size * self.width * (1 if self.is_tied else 2)
+        return self.layers * block + embeddings + self.width
 
 
 SIZES = {
@@ -42,6 +51,8 @@ SIZES = {
     "410m": Architecture(28, 1024, 3072, 16, 4),
     "680m": Architecture(30, 1280, 3840, 20, 4),
     "1b": Architecture(32, 1536, 4608, 24, 4),
+    # The dimensions of the study's math model, OLMo-2: 1.48B with a vocabulary of 100,278.
+    "1.5b": Architecture(16, 2048, 8192, 16, 16, rope_base=5e5, is_tied=False),
 }
 
 

@@ -1,4 +1,4 @@
-"""The study's decoder: a dense Qwen3 with tied embeddings.
+"""The study's decoder: a dense Qwen3. Without its query and key norms, it is a Llama.
 
 Tokens lie on one flat axis, without padding. What may attend to what is the business of an
 `Attention`: a packed `Batch` in training, a cache in sampling.
@@ -15,11 +15,14 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 from chesslm.model.batch import Batch
 from chesslm.model.sizes import Architecture
 
 INIT_STD = 0.02
+# The most logits that are held at once. A large vocabulary's would otherwise fill the memory.
+_MAX_LOGITS = {"cpu": 1 << 23, "cuda": 1 << 28}
 # (layer, query_NHD, key_NHD, value_NHD) -> attended_NHD
 Attention = Callable[[int, Tensor, Tensor, Tensor], Tensor]
 
@@ -40,8 +43,9 @@ class Block(nn.Module):
         self.head_counts = (shape.heads, shape.kv_heads, shape.kv_heads)
         self.attention_norm = nn.RMSNorm(shape.width, shape.norm_eps)
         self.qkv = Linear(shape.width, sum(self.head_counts) * shape.head_size)
-        self.query_norm = nn.RMSNorm(shape.head_size, shape.norm_eps)
-        self.key_norm = nn.RMSNorm(shape.head_size, shape.norm_eps)
+        head_norm = nn.RMSNorm if shape.has_qk_norm else nn.Identity
+        self.query_norm = head_norm(shape.head_size, shape.norm_eps)
+        self.key_norm = head_norm(shape.head_size, shape.norm_eps)
         self.attention_out = Linear(shape.heads * shape.head_size, shape.width)
         self.ffn_norm = nn.RMSNorm(shape.width, shape.norm_eps)
         self.gate_up = Linear(shape.width, 2 * shape.ffn)
@@ -76,6 +80,14 @@ def rotate(x_NHD: Tensor, cos_N1D: Tensor, sin_N1D: Tensor) -> Tensor:
     return torch.cat([first * cos_N1D - second * sin_N1D, second * cos_N1D + first * sin_N1D], 2)
 
 
+@functools.cache
+def _frequencies(shape: Architecture, device: torch.device) -> Tensor:
+    if shape.rope_frequencies:
+        return torch.tensor(shape.rope_frequencies, device=device)
+    half = shape.head_size // 2
+    return shape.rope_base ** (torch.arange(half, device=device) / -half)
+
+
 class Transformer(nn.Module):
     def __init__(self, shape: Architecture) -> None:
         super().__init__()
@@ -83,6 +95,7 @@ class Transformer(nn.Module):
         self.embedding = nn.Embedding(shape.vocab_size, shape.width)
         self.blocks = nn.ModuleList(Block(shape) for _ in range(shape.layers))
         self.final_norm = nn.RMSNorm(shape.width, shape.norm_eps)
+        self.head = None if shape.is_tied else nn.Embedding(shape.vocab_size, shape.width)
         for parameter in self.parameters():
             if parameter.ndim == 2:
                 nn.init.normal_(parameter, std=INIT_STD)
@@ -98,22 +111,37 @@ class Transformer(nn.Module):
 
     def forward(self, batch: Batch, temperature: float = 1.0) -> Tensor:
         """The log-probability of each of the batch's targets, in fp32."""
-        logits_NV = self.logits(batch.tokens_N, batch.positions_N, batch.attend, batch.outputs)
-        return -F.cross_entropy(logits_NV / temperature, batch.targets_N, reduction="none")
+        x_NW = self.states(batch.tokens_N, batch.positions_N, batch.attend, batch.outputs)
+
+        def logprobs(x_NW: Tensor, targets_N: Tensor) -> Tensor:
+            return -F.cross_entropy(self.read_out(x_NW) / temperature, targets_N, reduction="none")
+
+        chunk = max(1, _MAX_LOGITS[x_NW.device.type] // self.shape.vocab_size)
+        if len(x_NW) <= chunk:
+            return logprobs(x_NW, batch.targets_N)
+        # Each chunk's logits are dropped, and made again in the backward pass.
+        chunks = zip(x_NW.split(chunk), batch.targets_N.split(chunk), strict=True)
+        return torch.cat([checkpoint(logprobs, *each, use_reentrant=False) for each in chunks])
 
     def logits(
         self, tokens_N: Tensor, positions_N: Tensor, attend: Attention, outputs: int
     ) -> Tensor:
         """Next-token logits after the first `outputs` tokens; the others are only context."""
-        half = self.shape.head_size // 2
-        frequencies = self.shape.rope_base ** (torch.arange(half, device=tokens_N.device) / -half)
-        angles_N1D = positions_N[:, None, None] * frequencies
-        cos, sin = angles_N1D.cos(), angles_N1D.sin()
+        return self.read_out(self.states(tokens_N, positions_N, attend, outputs))
+
+    def states(
+        self, tokens_N: Tensor, positions_N: Tensor, attend: Attention, outputs: int
+    ) -> Tensor:
+        angles_N1D = positions_N[:, None, None] * _frequencies(self.shape, tokens_N.device)
+        cos, sin = self.shape.rope_gain * angles_N1D.cos(), self.shape.rope_gain * angles_N1D.sin()
         x_NW = self.embedding(tokens_N)
         for layer, block in enumerate(self.blocks):
             kept = outputs if layer == self.shape.layers - 1 else len(x_NW)
             x_NW = block(x_NW, cos, sin, functools.partial(attend, layer), kept)
-        return F.linear(self.final_norm(x_NW), self.embedding.weight).float()
+        return self.final_norm(x_NW)
+
+    def read_out(self, x_NW: Tensor) -> Tensor:
+        return F.linear(x_NW, (self.head or self.embedding).weight).float()
 
     def compile_blocks(self) -> None:
         """Fuse the work around attention. All layers and batch shapes share the compiled code."""
@@ -127,8 +155,14 @@ class Transformer(nn.Module):
 
     def grow_vocabulary(self, vocab_size: int) -> None:
         """Start new tokens near the mean embedding, where they take little probability."""
-        old_VW = self.embedding.weight.detach()
-        noise_VW = INIT_STD * torch.randn(vocab_size - len(old_VW), self.shape.width)
-        new_VW = old_VW.mean(dim=0) + noise_VW.to(old_VW.device)
-        self.embedding = nn.Embedding.from_pretrained(torch.cat([old_VW, new_VW]), freeze=False)
+        if vocab_size <= self.shape.vocab_size:
+            return
+
+        def grown(table: nn.Embedding) -> nn.Embedding:
+            old_VW = table.weight.detach()
+            noise_VW = INIT_STD * torch.randn(vocab_size - len(old_VW), self.shape.width)
+            new_VW = old_VW.mean(dim=0) + noise_VW.to(old_VW.device)
+            return nn.Embedding.from_pretrained(torch.cat([old_VW, new_VW]), freeze=False)
+
+        self.embedding, self.head = grown(self.embedding), self.head and grown(self.head)
         self.shape = dataclasses.replace(self.shape, vocab_size=vocab_size)

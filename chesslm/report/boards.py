@@ -1,4 +1,4 @@
-"""Sample puzzles as boards, with what one model wrote before and after RL."""
+"""Sample puzzles as boards, or problems as text, with what one model wrote before and after RL."""
 
 import json
 from collections import defaultdict
@@ -7,10 +7,11 @@ from typing import Any
 import chess
 import chess.svg
 
+from chesslm.data.problems import MathProblem, load_problems
 from chesslm.data.puzzle_set import Puzzle, load_puzzles
 from chesslm.report.training import RunFolders
 from chesslm.rules.tokens import to_text
-from chesslm.runs.folder import is_done, read_result
+from chesslm.runs.folder import is_done, kind_of, read_result
 
 # By whether the first attempt solved the puzzle before RL, and after it.
 _OUTCOMES = {
@@ -43,16 +44,22 @@ def sample_puzzles(run: RunFolders) -> list[dict[str, Any]]:
         ids[before[name]["first_stop"] == "solved", after[name]["first_stop"] == "solved"].append(
             name
         )
-    puzzles = {puzzle.id: puzzle for puzzle in load_puzzles(run.puzzles, result["split"])}
+    load, shown = _KINDS[kind_of(run.puzzles)]
+    puzzles = {puzzle.id: puzzle for puzzle in load(run.puzzles, result["split"])}
     return [
-        _card(puzzles[ids[outcome][0]], before, after)
+        shown(puzzles[name])
+        | {"id": name, "attempts": {"After SFT": before[name], "After RL": after[name]}}
         | {"outcome": title, "count": len(ids[outcome]), "total": len(after)}
         for outcome, title in _OUTCOMES.items()
-        if ids[outcome]
+        for name in ids[outcome][:1]
     ]
 
 
-def _card(puzzle: Puzzle, before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
+def _question(problem: MathProblem) -> dict[str, Any]:
+    return {"text": f"{problem.question} Answer: {problem.answer}"}
+
+
+def _board(puzzle: Puzzle) -> dict[str, Any]:
     board = chess.Board()
     _play(board, puzzle.history)
     solution = _play(board.copy(), b"".join(puzzle.solution))
@@ -60,16 +67,13 @@ def _card(puzzle: Puzzle, before: dict[str, Any], after: dict[str, Any]) -> dict
     drawing = chess.svg.board(
         board, orientation=board.turn, lastmove=board.peek(), arrows=[arrow], colors=_SQUARES
     )
-    return {
-        "id": puzzle.id,
-        "svg": drawing.encode(),
-        "fen": board.fen(),
-        "side": chess.COLOR_NAMES[board.turn].title(),
-        "solution": board.variation_san(solution),
-        "attempts": {"After SFT": before[puzzle.id], "After RL": after[puzzle.id]},
-    }
+    text = f"{chess.COLOR_NAMES[board.turn].title()} to play: {board.variation_san(solution)}"
+    return {"svg": drawing.encode(), "fen": board.fen(), "text": text}
 
 
 def _play(board: chess.Board, tokens: bytes) -> list[chess.Move]:
     """Without its P, a move in tokens is long algebraic notation."""
     return [board.push_san(move.removeprefix("P")) for move in to_text(tokens).split()]
+
+
+_KINDS: dict[Any, Any] = {"puzzles": (load_puzzles, _board), "problems": (load_problems, _question)}

@@ -14,7 +14,7 @@ from chesslm.laws import verdict
 from chesslm.laws.fit import analyse, plain, sample_of
 from chesslm.laws.inputs import Run, read_runs
 from chesslm.laws.law import Sample
-from chesslm.report import plots, tables, training
+from chesslm.report import analyses, plots, tables, training
 from chesslm.report.boards import sample_puzzles
 from chesslm.report.figure import Figure, export, to_plotly
 from chesslm.report.settings import ReportSettings
@@ -95,9 +95,9 @@ def _sections(
     best: Sequence[training.RunFolders],
 ) -> Sections:
     palette = plots.Palette([run.last.params for run in runs] + [run.params for run in folders])
-    kept = [each for path in settings.input for each in sorted(path.glob("predictions/*"))]
+    made = [each for path in settings.input for each in sorted(path.glob("predictions/*"))]
     plans = list(
-        dict.fromkeys(p.resolve() for p in [*settings.predictions, *filter(is_done, kept)])
+        dict.fromkeys(p.resolve() for p in [*settings.predictions, *filter(is_done, made)])
     )
     found: dict[str, Iterable[Figure | Table]] = {}
     curves = [*plots.rl_curves(runs, fit["arm"], palette), *training.loss_curves(folders, palette)]
@@ -116,13 +116,14 @@ def _sections(
         "Curves": curves,
         "Arms": [*found.get("Arms", []), *tables.arms(fit)],
         "What RL changes": training.before_and_after(best, palette),
+        **analyses.sections(settings.input, settings.analyses),
         "Health": training.health(folders, palette),
         "Runs": tables.runs(fit) if sample else [],
     }
     return {
-        title: shown
+        title: kept
         for title, items in found.items()
-        if (shown := [item for item in items if isinstance(item, Figure) or item.rows])
+        if (kept := [item for item in items if isinstance(item, Figure) or item.rows])
     }
 
 

@@ -6,3 +6,4 @@ from chesslm.runs.settings import Inputs, TrackedSettings
 
 class ReportSettings(FitSettings, TrackedSettings):
     predictions: Inputs
+    analyses: Inputs

@@ -18,6 +18,7 @@ _STYLES: dict[str, Any] = {
     "text": str,
     "count": short,
     "number": "{:.4f}".format,
+    "ratio": "{:.2f}".format,
     "percent": "{:.1%}".format,
     "points": lambda share: f"{100 * share:.2f}",
     "signed": lambda share: f"{100 * share:+.2f}",
@@ -34,6 +35,7 @@ class Table:
     caption: str
     columns: dict[str, str]  # heading: style
     rows: list[list[Any]]  # a cell may be None, or an estimate with its interval
+    is_wide: bool = False
 
     def cells(self) -> Iterator[list[tuple[str, str, str]]]:
         """For each cell its style, its text and its interval's."""

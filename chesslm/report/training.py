@@ -14,7 +14,7 @@ from chesslm.model.sizes import SIZES
 from chesslm.report.figure import Axis, Figure, Series
 from chesslm.report.plots import Palette
 from chesslm.runs import index
-from chesslm.runs.folder import kind_of, read_metrics, read_result
+from chesslm.runs.folder import is_done, kind_of, read_metrics, read_result
 
 _MOST_POINTS, _MOST_THEMES = 20, 6
 _HEALTH = {
@@ -25,6 +25,7 @@ _HEALTH = {
     "illegal_rate": ("Illegal answers", "percent", "As a share of rollouts."),
     "truncated_rate": ("Truncated rollouts", "percent", "They ran into the token limit."),
 }
+_BREAKDOWNS = {"by_rating_bin": "Rating", "by_level": "Level", "by_theme": "Theme"}
 _INNER = {f"B{i + 1}": f"{low + 1}–{high}" for i, (low, high) in enumerate(pairwise(RATING_EDGES))}
 _BINS = {"B0": f"≤{RATING_EDGES[0]}", **_INNER, "B5": f">{RATING_EDGES[-1]}"}
 
@@ -55,10 +56,10 @@ def find_folders(inputs: Sequence[Path]) -> list[RunFolders]:
                 n for n in nodes[chain[0]]["after"] if nodes[n]["command"] == "pretrain"
             ]:
                 chain.insert(0, parents[0])
-            puzzles = (
-                study / "puzzles" if "puzzles" in nodes else nodes[own["eval"]]["keys"]["puzzles"]
-            )
-            params = SIZES[nodes[own["pretrain"]]["keys"]["model"]].params
+            local = [study / name for name in ("puzzles", "problems") if name in nodes]
+            puzzles = local[0] if local else nodes[own["eval"]]["keys"]["puzzles"]
+            done = [read_result(study / name) for name in chain if is_done(study / name)]
+            params = done[0]["params"] if done else SIZES[nodes[own["pretrain"]]["size"]].params
             folders = [study / name for name in chain], study / own["rl"], study / own["eval"]
             found.append(
                 RunFolders(prefix + run["run"], params, *folders, Path(puzzles), graph["primary"])
@@ -123,11 +124,11 @@ def before_and_after(runs: Sequence[RunFolders], palette: Palette) -> Iterator[F
     x, y = Axis("Attempts, k", names=[str(k) for k in ks]), Axis("pass@k", "percent")
     yield Figure("pass-at-k", f"pass@k before and after RL: {primary}", key, x, y, series)
     for source, part in sources.items():
-        label = "by_rating_bin" if part.get("by_rating_bin") else "by_theme"
+        label = next((key for key in _BREAKDOWNS if part.get(key)), "by_theme")
         groups = part.get(label, {})
         chosen = sorted(sorted(groups, key=lambda g: -groups[g]["puzzles"])[:_MOST_THEMES])
         if len(chosen) > 1:
-            what = "Rating" if label == "by_rating_bin" else "Theme"
+            what = _BREAKDOWNS[label]
             names = [f"{_BINS.get(name, name)}\n({groups[name]['puzzles']})" for name in chosen]
             series = lines(
                 source,

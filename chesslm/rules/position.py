@@ -81,12 +81,13 @@ def _squares(bits: int) -> list[int]:
     return squares
 
 
-def to_uci(moves: bytes) -> list[str]:
+def to_uci(moves: bytes, is_black: bool = False) -> list[str]:
+    """`is_black` says who plays the first of the moves."""
     return [
         _CASTLING_UCI[move[0]][ply % 2]
         if move[0] in _CASTLING_UCI
         else "".join([_UCI_PARTS[token] for token in move[1:]])
-        for ply, move in enumerate(split_moves(moves))
+        for ply, move in enumerate(split_moves(moves), is_black)
     ]
 
 

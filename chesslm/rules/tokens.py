@@ -7,19 +7,27 @@ mark. Every id fits in a byte, so token sequences are `bytes`, which slice, comp
 import re
 
 SQUARES = [file + rank for file in "abcdefgh" for rank in "12345678"]
+# What a model may name as a puzzle's need. Their order fixes their ids: only ever append.
+SKILLS = (
+    *("plain", "mating_pattern", "double_attack", "pin", "sacrifice", "king_attack"),
+    *("pawn_play", "quiet_play", "capture", "other"),
+)
 VOCABULARY = [
     *("<bos>", "<eos>", "<unk>"),
     *"KQRBNP",
     *SQUARES,
     *("x", "=", "+", "#", "O-O", "O-O-O", ".", "..."),
     *("<T>", "</T>", "<sep>", "<call_env>"),
+    # chesslm's own, after the study's 85.
+    *("<right>", "<wrong>"),
+    *(f"<{skill}>" for skill in SKILLS),
 ]
 BOS, EOS, UNK = range(3)
 KING, QUEEN, ROOK, BISHOP, KNIGHT, PAWN = range(3, 9)
 FIRST_SQUARE = 9
 CAPTURE, PROMOTE, CHECK, MATE, CASTLE_SHORT, CASTLE_LONG = range(73, 79)
-THINK, END_THINK, SEPARATOR, CALL_ENV = range(81, 85)
-PRETRAIN_VOCAB_SIZE = 81
+THINK, END_THINK, SEPARATOR, CALL_ENV, RIGHT, WRONG, FIRST_SKILL = range(81, 88)
+PRETRAIN_VOCAB_SIZE, STUDY_VOCAB_SIZE = 81, 85
 MAX_MOVE_TOKENS = 7
 
 MOVE = re.compile(

@@ -27,6 +27,7 @@ from chesslm.runs.settings import GROWS, INPUT, OPERATIONAL, WriterSettings
 FORMAT_VERSION = 1
 CONFIG, MANIFEST, METRICS, RESULT = "config.yaml", "manifest.json", "metrics.jsonl", "result.json"
 FAILURE, ROLLOUTS, GRAPH = "failure.txt", "rollouts.jsonl", "graph.json"
+SUMMARIES = ("fit", "report")  # a study's last nodes, which go ahead on whatever has finished
 # Scratch space for resuming. Like the names beside it, it is no part of a folder's digest.
 STATE = "state"
 _BOOKKEEPING = {CONFIG, MANIFEST, METRICS, RESULT, LOCK, FAILURE, ROLLOUTS, "wandb"}
@@ -180,9 +181,7 @@ def digest_of(path: Path) -> str:
     kind = kind_of(path)
     if kind == "study":  # it may be unfinished, or have grown: it is the nodes that are done
         graph = files.read_json(path / GRAPH)
-        sources = [
-            path / n["name"] for n in graph["nodes"] if n["command"] not in ("fit", "report")
-        ]
+        sources = [path / n["name"] for n in graph["nodes"] if n["command"] not in SUMMARIES]
         digests = [digest_of(node) if is_done(node) else None for node in sources]
         return files.sha256_of_json([graph["primary"], graph["runs"], digests])
     if kind is not None:
@@ -238,8 +237,9 @@ def _is_current(settings: WriterSettings, new: dict[str, Any]) -> bool:
     if new["kind"] == "study":  # each node decides for itself
         return False
     before, after = old["settings"] | old["inputs"], new["settings"] | new["inputs"]
-    # A key that the folder does not know is newer than it; its default is the old behaviour.
-    changed = [key for key in after if before.get(key, after[key]) != after[key]]
+    if after.keys() - before.keys():  # newer than the folder: their defaults are the old behaviour
+        before = _defaults(new["kind"]) | before
+    changed = [key for key in after if before[key] != after[key]]
     grown = [key for key in settings.keys_marked(GROWS) if after[key] > before[key]]
     refused = [key for key in changed if key not in grown]
     if refused and not settings.redo_when_stale:
@@ -252,6 +252,16 @@ def _is_current(settings: WriterSettings, new: dict[str, Any]) -> bool:
         raise UserError("\n".join([f"{out} has other settings. Choose another out=.", *lines]))
     is_outdated = settings.redo_when_stale and old["code"] != new["code"]
     return is_done(out) and not changed and not is_outdated
+
+
+def _defaults(kind: str) -> dict[str, Any]:
+    from omegaconf import OmegaConf
+
+    texts = (
+        resources.files("chesslm.conf") / f"{name}.yaml" for name in ("_runtime", "_training", kind)
+    )
+    merged: Any = OmegaConf.merge(*(OmegaConf.create(text.read_text("utf-8")) for text in texts))
+    return OmegaConf.to_container(merged)  # type: ignore[return-value]
 
 
 def _holds_data(out: Path) -> bool:

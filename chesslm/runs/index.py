@@ -8,6 +8,7 @@ from chesslm.runs.errors import UserError
 from chesslm.runs.folder import GRAPH, is_done, kind_of, read_result
 
 Row = dict[str, Any]
+_CHANCE = ("random_legal_move", "commonest_answer")  # the baseline that is each task's floor
 
 
 def read_graph(study: Path) -> dict[str, Any]:
@@ -50,7 +51,7 @@ def read_rows(study: Path) -> list[Row]:
                     "accuracy_high": primary["pass@1_ci"][1],
                     "pass_at_k": primary[f"pass@{scores['samples']}"],
                     "k": scores["samples"],
-                    "chance": primary["random_legal_move"],
+                    "chance": next(primary[key] for key in _CHANCE if key in primary),
                     "val_accuracy": validation[point["step"]],
                 }
                 | {f"accuracy_{source}": part["pass@1"] for source, part in sources.items()}

@@ -1,5 +1,6 @@
 """Base classes for each command's typed settings. Defaults and meanings live in `conf/`."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -17,6 +18,14 @@ def as_list(value: Any) -> Any:
     if value is None:
         return []
     return value if isinstance(value, list) else [value]
+
+
+def with_hub_name(values: dict[str, Any], path_key: str, hub_key: str) -> dict[str, Any]:
+    """A path that does not exist, and reads like owner/name, is taken for a hub's name."""
+    given = str(values.get(path_key))
+    if re.fullmatch(r"\w[\w.-]*(/[\w.-]+)+", given) and not Path(given).exists():
+        return values | {path_key: None, hub_key: given}
+    return values
 
 
 Location = Annotated[Path, AfterValidator(Path.expanduser)]
@@ -45,6 +54,8 @@ class WriterSettings(Settings):
     redo_when_stale: ClassVar[bool] = False
     # Whether the command shares its work among the processes of `torchrun` or `srun`.
     uses_all_ranks: ClassVar[bool] = False
+    # Whether a stopped run goes on from where it was, rather than starting again.
+    saves_progress: ClassVar[bool] = False
 
     out: Annotated[Location, OPERATIONAL, PATH]
 

@@ -68,7 +68,8 @@ def read_table(
     """Stream the rows of a file, folder or glob.
 
     Columns match whatever their order, letter case, spaces and underscores. Other columns, empty
-    rows, a title above the header and a repeated header are passed over.
+    rows, a title above the header and a repeated header are passed over. `a|b` is a column that
+    may have either name.
     """
     columns = _Columns(required, optional, headerless)
     found, ignored = streams.files_of_kind(path, SUFFIXES)
@@ -112,23 +113,27 @@ class _Columns:
 
     def missing(self, names: Sequence[str]) -> list[str]:
         present = set(map(_plain, names))
-        return [column for column in self.required if _plain(column) not in present]
+        return [column for column in self.required if not _spellings(column) & present]
 
     def locate(self, names: Sequence[str], where: str) -> dict[str, int]:
         if missing := self.missing(names):
             raise UserError(
-                f"{where} has no column {', '.join(missing)}. "
-                f"Expected a UTF-8 table with {', '.join(self.required)}."
+                f"{where} has no column {', '.join(missing).replace('|', ' or ')}. "
+                f"Expected a UTF-8 table with {', '.join(self.required).replace('|', ' or ')}."
             )
         places, plain_names = {}, [_plain(name) for name in names]
         for column in (*self.required, *self.optional):
-            alike = [at for at, name in enumerate(plain_names) if name == _plain(column)]
+            alike = [at for at, name in enumerate(plain_names) if name in _spellings(column)]
             matches = [at for at in alike if names[at] == column] or alike
             if len(matches) > 1:
                 raise UserError(f"{where} has {len(matches)} columns named {column}.")
             if matches:
                 places[column] = matches[0]
         return places
+
+
+def _spellings(column: str) -> set[str]:
+    return set(map(_plain, column.split("|")))
 
 
 def _plain(name: str) -> str:

@@ -1,4 +1,4 @@
-"""A study's data nodes, in the order that keeps test positions out of pretraining."""
+"""A study's data nodes, in the order that keeps what is tested out of pretraining."""
 
 from pathlib import Path
 from typing import Any
@@ -6,7 +6,6 @@ from typing import Any
 from chesslm.runs import files
 from chesslm.runs.errors import UserError
 from chesslm.runs.folder import kind_of, read_result
-from chesslm.study.grid import Run
 from chesslm.study.node import Node, Nodes
 from chesslm.study.settings import StudySettings
 
@@ -14,7 +13,9 @@ from chesslm.study.settings import StudySettings
 PARALLEL_BYTES = 1 << 30
 
 
-class DataNodes:
+class ChessNodes:
+    section = "corpus"  # the keys of the pretraining data
+
     def __init__(self, settings: StudySettings, nodes: Nodes) -> None:
         self.settings, self.nodes = settings, nodes
         self.all_games = self._all_games()
@@ -25,15 +26,9 @@ class DataNodes:
         self.clean_games = nodes.add(
             "games/clean", "games", keys, input=self.all_games, exclude=self.puzzles
         )
-        if settings.primary not in self._sources():
-            raise UserError(f"primary={settings.primary}, but the study has no such puzzles.")
 
-    def games_for(self, run: Run) -> Node:
-        """The study's games or, if the run varies the corpus, its own with the same validation."""
-        prefix = "corpus."
-        changes = {k.removeprefix(prefix): v for k, v in run.varied.items() if k.startswith(prefix)}
-        if not changes:
-            return self.clean_games
+    def other_games(self, label: str, changes: dict[str, Any]) -> Node:
+        """A corpus with changed keys, and the study's own validation games."""
         if changes.keys() & {"val", "val_share", "mine_share", "exclude"}:
             raise UserError(
                 "All runs share one split of the games: vary only its source or filters."
@@ -43,7 +38,7 @@ class DataNodes:
         own: dict[str, Any] = {"input": self.settings.games or [], "seed": self.settings.seed}
         if changes.keys() & {"input", "source"}:
             keys, own = keys | {"source": None, "months": []}, {}
-        name, own = f"games/clean+{run.label('corpus')}", own | {"val": self.clean_games}
+        name, own = f"games/clean+{label}", own | {"val": self.clean_games}
         return self.nodes.add(name, "games", keys | changes, exclude=self.puzzles, **own)
 
     def _source_keys(self) -> dict[str, Any]:
@@ -52,7 +47,7 @@ class DataNodes:
             return keys | {"source": None, "months": []}
         return keys | {"source": keys["source"] or "selfplay"}
 
-    def _sources(self) -> list[str]:
+    def sources(self) -> list[str]:
         if isinstance(self.puzzles, Path):
             return list(read_result(self.puzzles)["sources"])
         keys = self.puzzles.settings(self.nodes.out)
@@ -88,10 +83,8 @@ class DataNodes:
 
     def _puzzles(self) -> Node | Path:
         settings, keys = self.settings, self.settings.puzzle_set
-        if settings.puzzles and kind_of(settings.puzzles) == "puzzles":
-            if settings.test_puzzles:
-                raise UserError("test_puzzles= cannot be added to a prepared puzzles folder.")
-            return settings.puzzles
+        if folder := _prepared(settings, "puzzles"):
+            return folder
         own = {"input": settings.puzzles, "test": settings.test_puzzles, "mine": self.all_games}
         if settings.puzzles:
             keys = keys | {"source": None}
@@ -99,3 +92,52 @@ class DataNodes:
         if has_table and not keys["history"]:
             own["history"] = self.all_games
         return self.nodes.add("puzzles", "puzzles", keys, seed=settings.seed, **own)
+
+
+class MathNodes:
+    """With no data named, both the text and the problems are generated."""
+
+    section = "text"
+
+    def __init__(self, settings: StudySettings, nodes: Nodes) -> None:
+        self.settings, self.nodes = settings, nodes
+        self.puzzles = self._problems()
+        if settings.games and kind_of(settings.games):
+            raise UserError("games= takes documents here: the study clears them of test problems.")
+        self.all_games = self.clean_games = self._text("text/clean", settings.text, settings.games)
+
+    def other_games(self, label: str, changes: dict[str, Any]) -> Node:
+        is_new = "input" in changes
+        keys = self.settings.text | ({"weights": []} if is_new else {}) | changes
+        given = None if is_new else self.settings.games
+        return self._text(f"text/clean+{label}", keys, given, val=self.clean_games)
+
+    def sources(self) -> list[str]:
+        if isinstance(self.puzzles, Path):
+            return list(read_result(self.puzzles, "problems")["sources"])
+        return self.puzzles.settings(self.nodes.out).sources()
+
+    def _text(self, name: str, keys: dict[str, Any], given: Path | None, **own: Any) -> Node:
+        own |= {"input": given} if given else {}
+        keys = keys | {"source": None if given or keys["input"] else "arithmetic"}
+        return self.nodes.add(
+            name, "text", keys, exclude=self.puzzles, seed=self.settings.seed, **own
+        )
+
+    def _problems(self) -> Node | Path:
+        settings, keys = self.settings, self.settings.problems
+        if folder := _prepared(settings, "problems"):
+            return folder
+        given = {"input": settings.puzzles, "test": settings.test_puzzles}
+        own = {key: path for key, path in given.items() if path}
+        keys = keys | {"source": None if settings.puzzles or keys["input"] else "arithmetic"}
+        return self.nodes.add("problems", "problems", keys, seed=settings.seed, **own)
+
+
+def _prepared(settings: StudySettings, kind: str) -> Path | None:
+    if not settings.puzzles or not kind_of(settings.puzzles):
+        return None
+    read_result(settings.puzzles, kind)
+    if settings.test_puzzles:
+        raise UserError(f"test_puzzles= cannot be added to a prepared {kind} folder.")
+    return settings.puzzles

@@ -1,5 +1,6 @@
 """`dry_run=true`: a study's commands, with rough FLOPs, disk and time."""
 
+import dataclasses
 import functools
 import logging
 from pathlib import Path
@@ -25,6 +26,9 @@ class Cost(NamedTuple):
 
 
 def estimate(graph: Graph) -> dict[str, Cost]:
+    is_math = graph.settings.task == "math"
+    vocabulary = {"vocab_size": int(graph.settings.text["vocab_size"])} if is_math else {}
+
     @functools.cache
     def settings_of(name: str) -> Any:
         return graph.nodes[name].settings(graph.out)
@@ -38,28 +42,38 @@ def estimate(graph: Graph) -> dict[str, Cost]:
     def cost(node: Node) -> Cost:
         own = settings_of(node.name)
         if node.size is None:
-            return Cost(0, corpus_tokens(graph) * (node.name in ("games/all", "games/clean")))
-        params = SIZES[node.size].params
+            return Cost(
+                0, corpus_tokens(graph) * (node.name in ("games/all", "games/clean", "text/clean"))
+            )
+        params = dataclasses.replace(SIZES[node.size], **vocabulary).params
+        if node.command == "import":
+            return Cost(forward_flops(params, own.val_tokens), 4 * params)
         if node.command == "pretrain":
             start = settings_of(node.after[-1]).tokens if own.init else 0
             copies = 3 if own.schedule == "constant" else 1  # a trunk keeps its optimizer
             return Cost(training_flops(params, own.tokens - start), 4 * params * copies)
         traces = settings_of(traces_behind(node))
-        plies = 3 + (traces.format != "answer") * traces.first_moves * traces.lines * traces.plies
-        response = round(_MOVE_TOKENS * plies)
+        plies = 3 + (traces.format == "tree") * traces.first_moves * traces.lines * traces.plies
+        prompt, response = _PROMPT_TOKENS, round(_MOVE_TOKENS * plies)
         examples = traces.examples or graph.settings.puzzle_set["mined"]
+        if is_math:  # a guess: responses fill a fifth of their limit, and prompts are shorter
+            response = graph.settings.rl["max_new_tokens"] // 5
+            prompt, examples = (
+                min(prompt, 2 * response),
+                traces.examples or graph.settings.problems["problems"],
+            )
         if node.command == "traces":
-            return Cost(forward_flops(params, 2 * examples * (_PROMPT_TOKENS + response)), 0)
+            return Cost(forward_flops(params, 2 * examples * (prompt + response)), 0)
         if node.command == "sft":
-            tokens = own.epochs * examples * (_PROMPT_TOKENS + response)
+            tokens = own.epochs * examples * (prompt + response)
             return Cost(training_flops(params, tokens), 4 * params)
         if node.command == "rl":
-            tokens = own.steps * own.prompts * (_PROMPT_TOKENS + own.group_size * response)
+            tokens = own.steps * own.prompts * (prompt + own.group_size * response)
             copies = 5 + own.steps / own.eval_every
             return Cost(
                 forward_flops(params, tokens) + training_flops(params, tokens), 4 * params * copies
             )
-        return Cost(forward_flops(params, 3000 * (_PROMPT_TOKENS + own.samples * response)), 0)
+        return Cost(forward_flops(params, 3000 * (prompt + own.samples * response)), 0)
 
     return {name: cost(node) for name, node in graph.nodes.items()}
 
@@ -71,6 +85,8 @@ def corpus_tokens(graph: Graph) -> float:
         folder = games if isinstance(games, Path) else graph.out / games.name
         return read_result(folder)["train_tokens"]
     keys, given = games.settings(graph.out), graph.settings.games
+    if games.command == "text":
+        return keys.tokens or max(graph.settings.budgets)  # not known until the text is read
     if given and not kind_of(given):
         tokens = sum(
             path.stat().st_size
@@ -86,7 +102,10 @@ def corpus_tokens(graph: Graph) -> float:
 
 def warn_if_corpus_is_small(graph: Graph) -> None:
     runs = [node.settings(graph.out) for node in graph.nodes.values() if node.command == "pretrain"]
-    needed, held = max(run.tokens / run.max_epochs for run in runs), corpus_tokens(graph)
+    if graph.settings.cooldown.data:  # cooldowns then read another corpus
+        runs = [run for run in runs if run.schedule != "cooldown"]
+    needed = max((run.tokens / run.max_epochs for run in runs), default=0)
+    held = corpus_tokens(graph)
     if needed > held:
         log.warning(
             "Warning: the largest budget needs %.3g tokens, and the games hold about %.3g at most. "

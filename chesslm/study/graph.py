@@ -5,14 +5,16 @@ games/all -> puzzles -> games/clean -> trunk ... -> pretrain -> sft -> rl -> eva
 """
 
 import dataclasses
+import fnmatch
 from pathlib import Path
 from typing import Any
 
+from chesslm.measure.settings import COMPARING
 from chesslm.runs.errors import UserError
-from chesslm.runs.folder import CONFIG, read_config
-from chesslm.study.data_nodes import DataNodes
-from chesslm.study.grid import POST_TRAINING, PRETRAINING, Run, list_runs, short_count
-from chesslm.study.node import SUMMARIES, Node, Nodes, defaults
+from chesslm.runs.folder import CONFIG, SUMMARIES, read_config
+from chesslm.study.data_nodes import ChessNodes, MathNodes
+from chesslm.study.grid import POST_TRAINING, PRETRAINING, Run, list_runs, section_of, short_count
+from chesslm.study.node import Node, Nodes, defaults
 from chesslm.study.settings import StudySettings
 
 _PROPOSER_SEED_OFFSET = 1000
@@ -23,11 +25,18 @@ class Graph:
     def __init__(self, settings: StudySettings) -> None:
         self.settings, self.out = settings, settings.out.absolute()
         self.nodes = Nodes(self.out)
-        self.data = DataNodes(settings, self.nodes)
+        self.data = (MathNodes if settings.task == "math" else ChessNodes)(settings, self.nodes)
+        if settings.primary not in self.data.sources():
+            known = ", ".join(self.data.sources())
+            raise UserError(
+                f"primary={settings.primary}, but the study's puzzles come from {known}."
+            )
         runs: dict[str, dict[str, Any]] = {}
         for run in map(self._run, list_runs(settings)):
             runs.setdefault(run["run"], run)
         self.runs = list(runs.values())
+        for analysis, pattern in settings.analyses.items():
+            self._analyse(analysis, pattern)
         for command in SUMMARIES:
             self.nodes[command] = Node(command, command, {"input": str(self.out)}, [*self.nodes])
 
@@ -46,7 +55,7 @@ class Graph:
             # The name holds the steps and the split, since both may change as a study goes on.
             f"eval/{name}-{rl_settings.steps}-{split}",
             "eval",
-            self._eval_keys(rl_settings.max_new_tokens),
+            self._scoring_keys("eval", rl_settings.max_new_tokens),
             run.size,
             init=rl,
             puzzles=self.data.puzzles,
@@ -64,10 +73,39 @@ class Graph:
             "nodes": {stage: node.name for stage, node in nodes.items()},
         }
 
-    def _eval_keys(self, rl_limit: int) -> dict[str, Any]:
+    def _analyse(self, analysis: str, pattern: str) -> None:
+        """A node for each run that matches. Some set it against its model's other arms."""
+        chosen = [run for run in self.runs if fnmatch.fnmatchcase(run["run"], pattern)]
+        if not chosen:
+            example = self.runs[-1]["run"]
+            raise UserError(f"analyses.{analysis}={pattern} matches no run, such as {example}.")
+        for run in chosen:
+            rl, split = self.nodes[run["nodes"]["rl"]], self.settings.split
+            rivals = [
+                self.nodes[other["nodes"]["rl"]]
+                for other in self.runs
+                if other["nodes"]["pretrain"] == run["nodes"]["pretrain"] and other is not run
+            ]
+            rivals = rivals if analysis in COMPARING else []
+            trained = [each.settings(self.out) for each in (rl, *rivals)]
+            # A wider grid brings more rivals, and so another node.
+            parts = [analysis.replace(":", "."), run["run"], trained[0].steps, split]
+            self.nodes.add(
+                f"analyze/{'-'.join(map(str, parts))}{f'-vs{len(rivals)}' if rivals else ''}",
+                "analyze",
+                self._scoring_keys("analyze", max(each.max_new_tokens for each in trained)),
+                rl.size,
+                analysis=analysis,
+                init=rl,
+                compare=rivals,
+                puzzles=self.data.puzzles,
+                split=split,
+            )
+
+    def _scoring_keys(self, command: str, rl_limit: int) -> dict[str, Any]:
         """A model is scored at the length it was trained at, unless the user says otherwise."""
-        keys = self.settings.eval
-        is_set = keys["max_new_tokens"] != defaults("eval")["max_new_tokens"]
+        keys = getattr(self.settings, command)
+        is_set = keys["max_new_tokens"] != defaults(command)["max_new_tokens"]
         return keys if is_set else keys | {"max_new_tokens": rl_limit}
 
     def _rl(self, run: Run) -> Node:
@@ -109,7 +147,7 @@ class Graph:
             for lr in getattr(picking, stage)
         ]
         return self.nodes.add(
-            f"rates/{run.size}-{stage}",
+            f"rates/{run.name(None) if run.imported else run.size}-{stage}",
             "rates",
             {key: self.settings.eval[key] for key in ("wandb", "device", "precision")},
             run.size,
@@ -121,9 +159,15 @@ class Graph:
     def _traces(self, run: Run) -> Node:
         settings, keys = self.settings, run.keys(self.settings, "traces")
         size, tokens = settings.proposer.model, settings.proposer.tokens
-        proposer = None
-        if keys["format"] != "answer":
-            proposer = self.nodes.add(
+        name, init = f"shared+{run.label('traces')}".rstrip("+"), None
+        if keys["format"] == "reflection":  # a model learns to correct its own errors
+            name, init = run.name(run.budget, *PRETRAINING, "traces"), self._pretrained(run)
+        elif settings.task == "math" and run.imported:  # it has a prompt of its own
+            name, init = run.name(None, "traces"), self._pretrained(run)
+        elif settings.task == "math":
+            init = self.data.clean_games
+        elif keys["format"] not in ("answer", "skill"):
+            init = self.nodes.add(
                 f"proposer/{size}-{short_count(tokens)}",
                 "pretrain",
                 settings.pretrain,
@@ -133,12 +177,22 @@ class Graph:
                 tokens=tokens,
                 seed=settings.seed + _PROPOSER_SEED_OFFSET,
             )
-        name = f"traces/shared+{run.label('traces')}".rstrip("+")
-        own = {"init": proposer, "puzzles": self.data.puzzles, "seed": settings.seed}
-        return self.nodes.add(name, "traces", keys, size, **own)
+        own = {"init": init, "puzzles": self.data.puzzles, "seed": settings.seed}
+        return self.nodes.add(f"traces/{name}", "traces", keys, size, **own)
 
     def _pretrained(self, run: Run) -> Node:
-        keys, share = run.keys(self.settings, "pretrain"), self.settings.trunk_share
+        keys, cooldown = run.keys(self.settings, "pretrain"), self.settings.cooldown
+        if run.imported:
+            shared = {key: keys[key] for key in ("val_tokens", "device", "micro_tokens")}
+            own = {"input": run.imported, "games": self.data.clean_games}
+            return self.nodes.add(f"import/{run.name(None)}", "import", shared, run.size, **own)
+
+        def fork(budget: int) -> int:
+            if not cooldown.tokens:
+                return round(self.settings.trunk_share * budget)
+            if cooldown.tokens >= budget:
+                raise UserError(f"A budget of {budget:,} must exceed cooldown.tokens.")
+            return budget - cooldown.tokens
 
         def stretch(folder: str, start: int, end: int, schedule: str) -> Node:
             name = f"{folder}/{run.name(end, *PRETRAINING)}"
@@ -147,7 +201,7 @@ class Graph:
                 "pretrain",
                 keys | {"schedule": schedule},
                 run.size,
-                games=self.data.games_for(run),
+                games=self._corpus(run, is_cooldown=bool(start) and schedule == "cooldown"),
                 init=trunk(start) if start else None,
                 model=run.size,
                 tokens=end,
@@ -158,15 +212,29 @@ class Graph:
             # A stretch that exists keeps its start, so that a wider grid only adds nodes.
             start = self._recorded_start(f"trunk/{run.name(end, *PRETRAINING)}")
             if start is None:
-                forks = [round(share * budget) for budget in run.budgets]
-                start = max([0, *(fork for fork in forks if fork < end)])
+                start = max([0, *(each for each in map(fork, run.budgets) if each < end)])
             return stretch("trunk", start, end, "constant")
 
-        if keys["schedule"] != "cooldown" or not share:
+        if keys["schedule"] != "cooldown" or not fork(run.budget):
             return stretch("pretrain", 0, run.budget, keys["schedule"])
         if keys["warmup_tokens"] is None:
             raise UserError("A trunk serves many budgets: give pretrain.warmup_tokens=.")
-        return stretch("pretrain", round(share * run.budget), run.budget, "cooldown")
+        return stretch("pretrain", fork(run.budget), run.budget, "cooldown")
+
+    def _corpus(self, run: Run, is_cooldown: bool) -> Node:
+        """The study's, unless the run or its cooldown changes the data's keys."""
+        section, late = self.data.section, self.settings.cooldown.data if is_cooldown else {}
+        changes = {
+            k.partition(".")[2]: v for k, v in run.varied.items() if section_of(k) == section
+        }
+        if run.label("corpus", "text") != run.label(section):
+            raise UserError(
+                f"The pretraining data of task={self.settings.task} is under {section}."
+            )
+        if not changes and not late:
+            return self.data.clean_games
+        label = "+".join(filter(None, [run.label(section), "cooldown" if late else ""]))
+        return self.data.other_games(label, changes | late)
 
     def _recorded_start(self, name: str) -> int | None:
         for study in filter(None, (self.out, self.settings.reuse)):

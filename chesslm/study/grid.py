@@ -1,19 +1,23 @@
 """Which runs a study has: sizes × budgets × seeds × the sweep, and any extra ones."""
 
 import itertools
+import math
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from chesslm.model.settings import Size
+from chesslm.model.sizes import SIZES
 from chesslm.runs.errors import UserError
+from chesslm.runs.folder import read_result
 from chesslm.runs.settings import Count
 from chesslm.study.settings import Budgets, StudySettings
 
 # The sections of a study's settings that runs may differ in, upstream first.
-PRETRAINING, POST_TRAINING = ("corpus", "pretrain"), ("traces", "sft", "rl")
+PRETRAINING, POST_TRAINING = ("corpus", "text", "pretrain"), ("traces", "sft", "rl")
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,7 @@ class Run:
     size_keys: dict[str, Any]  # as in {"rl.lr": 3e-4}; they go with the size, and name nothing
     varied: dict[str, Any]  # what sets the run apart from the study's own settings
     is_extra: bool = False
+    imported: Path | None = None  # its pretrained model; `size` is then the nearest one
 
     def label(self, *sections: str) -> str:
         """How the run departs from the study's settings within these sections."""
@@ -36,6 +41,8 @@ class Run:
 
     def name(self, tokens: int | None, *sections: str) -> str:
         parts = [self.size, short_count(tokens) if tokens else "", f"s{self.seed}"]
+        if self.imported:
+            parts = [self.imported.resolve().name]
         return "+".join(filter(None, ["-".join(filter(None, parts)), self.label(*sections)]))
 
     def keys(self, settings: StudySettings, section: str) -> dict[str, Any]:
@@ -56,6 +63,8 @@ def list_runs(settings: StudySettings) -> list[Run]:
         for i, budget, point in itertools.product(range(seeds), budgets, points):
             varied = _departures(settings, size_keys, point)
             runs.append(Run(size, budget, settings.seed + i, budgets, budgets, size_keys, varied))
+    for folder, point in itertools.product(settings.imported, points):
+        runs.append(_imported_run(settings, folder, point))
     for name, keys in settings.extra.items():
         keys = dict(keys)
         size = _checked(Size, keys.pop("size", None), f"extra.{name}.size")
@@ -65,7 +74,24 @@ def list_runs(settings: StudySettings) -> list[Run]:
         on_trunk = () if any(section_of(key) in PRETRAINING for key in varied) else budgets
         forks = (*on_trunk, budget)
         runs.append(Run(size, budget, settings.seed, forks, budgets, size_keys, varied, True))
+    if not runs:
+        raise UserError("A study needs sizes= or imported=.")
+    if len({path.resolve().name for path in settings.imported}) < len(settings.imported):
+        raise UserError("imported= has two folders of one name, which would name two runs.")
     return runs
+
+
+def _imported_run(settings: StudySettings, folder: Path, point: dict[str, Any]) -> Run:
+    facts = read_result(folder, "import")
+    if facts["style"] not in ("base", "text"):
+        raise UserError(f"{folder} has been tuned, so its loss is not a pretraining loss.")
+    if not facts["tokens"]:
+        raise UserError(f"A fit needs the pretraining tokens of {folder}: import it with tokens=.")
+    size = min(SIZES, key=lambda name: abs(math.log(SIZES[name].params / facts["params"])))
+    size_keys, budgets = _of_size(settings, size)[2], (facts["tokens"],)
+    later = {key: value for key, value in point.items() if section_of(key) in POST_TRAINING}
+    varied = _departures(settings, size_keys, later)
+    return Run(size, *budgets, settings.seed, budgets, budgets, size_keys, varied, imported=folder)
 
 
 def section_of(key: str) -> str:
@@ -85,7 +111,7 @@ def _of_size(settings: StudySettings, size: str) -> tuple[tuple[int, ...], int, 
     budgets = _checked(Budgets, keys.pop("budgets", settings.budgets), f"{where}.budgets")
     seeds = _checked(Count, keys.pop("seeds", settings.seeds), f"{where}.seeds")
     size_keys = _changes(settings, where, keys)
-    if any(section_of(key) in ("corpus", "traces") for key in size_keys):
+    if any(section_of(key) in ("corpus", "text", "traces") for key in size_keys):
         raise UserError(f"{where}: all sizes share one corpus and one set of traces.")
     return tuple(sorted(set(budgets))), seeds, size_keys
 

@@ -14,7 +14,6 @@ from chesslm.study.site import Resources, Site
 
 DRIVER = "driver"  # the job that submits more jobs, and at last runs the fit and the report
 _PREFIX = "chesslm:"
-_START_AGAIN = ("puzzles", "traces", "rates", "eval", DRIVER)  # they save nothing when stopped
 
 
 class Queued(NamedTuple):
@@ -60,6 +59,7 @@ def submit(
     tasks: dict[str, tuple[list[str], Path]],
     wanted: Resources,
     dependency: str,
+    can_resume: bool = False,
 ) -> str:
     """Submit one job, whose tasks (name -> Python's arguments and log) run side by side."""
     import jinja2
@@ -71,7 +71,7 @@ def submit(
     for _, log in tasks.values():
         log.parent.mkdir(parents=True, exist_ok=True)
     script = environment.from_string(template).render(
-        can_resume=next(iter(tasks)).partition("/")[0] not in _START_AGAIN,
+        can_resume=can_resume,
         site=site,
         job=wanted,
         tasks=tasks.values(),

@@ -16,9 +16,9 @@ from tqdm import tqdm
 from chesslm.data.parallel import usable_cores
 from chesslm.runs import files
 from chesslm.runs.errors import Interrupted
-from chesslm.runs.folder import FAILURE
+from chesslm.runs.folder import FAILURE, SUMMARIES
 from chesslm.runs.signals import deferred_signals
-from chesslm.study.node import SUMMARIES, Node, log_path
+from chesslm.study.node import Node, log_path
 
 # Imported once, before workers fork: this is seconds of each node's time.
 _PRELOAD = ["chesslm.train.rl", "chesslm.train.sft", "chesslm.train.pretrain", "hydra", "wandb"]

@@ -12,7 +12,6 @@ from chesslm import commands
 from chesslm.runs.errors import UserError
 from chesslm.runs.settings import PATH
 
-SUMMARIES = ("fit", "report")  # they go ahead on whatever has finished
 FUNCTION_KEYS = ("reward", "advantage", "policy_loss")  # they may name a user's own code
 
 

@@ -8,6 +8,7 @@ from chesslm.runs.errors import UserError
 from chesslm.runs.folder import (
     FAILURE,
     GRAPH,
+    SUMMARIES,
     Folder,
     Result,
     code_version,
@@ -17,17 +18,18 @@ from chesslm.runs.folder import (
     read_manifest,
     read_result,
 )
+from chesslm.runs.plugins import user_function
 from chesslm.study import estimates, jobs, slurm
 from chesslm.study.graph import Graph
 from chesslm.study.local import run_locally
-from chesslm.study.node import FUNCTION_KEYS, SUMMARIES, Node
+from chesslm.study.node import FUNCTION_KEYS, Node
 from chesslm.study.results import collect, present
 from chesslm.study.settings import StudySettings
 from chesslm.study.site import read_site
 from chesslm.study.status import cause_of_failure
 
 log = logging.getLogger(__name__)
-_STAGES = ("games", "puzzles", "pretrain", "traces", "sft")
+_STAGES = ("puzzles", "problems", "text", "games", "import", "pretrain", "traces", "sft")
 
 
 def check(settings: StudySettings) -> bool:
@@ -85,6 +87,9 @@ def _check_functions(nodes: list[Node]) -> None:
         from chesslm.train import objectives  # imports torch, which the defaults can do without
 
         objectives.choose(key, name)
+    for key, name in {(k, node.keys.get(k, "")) for node in nodes for k in ("format", "analysis")}:
+        if ":" in name:
+            user_function(key, name)
 
 
 def _pending(graph: Graph) -> list[Node]:
@@ -106,7 +111,7 @@ def _pending(graph: Graph) -> list[Node]:
 
 def _link_nodes(graph: Graph, other: Path, through: str) -> None:
     index.read_graph(other)
-    stages = _STAGES[: max(2, _STAGES.index(through) + 1)]  # games and puzzles go together
+    stages = _STAGES[: _STAGES.index(through) + 1]
     for node in graph.nodes.values():
         source, target = other.absolute() / node.name, graph.out / node.name
         if node.command in stages and is_done(source) and not target.exists():

@@ -10,6 +10,7 @@ from chesslm.runs.settings import (
     OPERATIONAL,
     PATH,
     Count,
+    Inputs,
     Location,
     Natural,
     OptionalInput,
@@ -35,22 +36,31 @@ class RatePicking(Settings):
     rl_steps: Count
 
 
+class Cooldown(Settings):
+    tokens: Count | None
+    data: Keys
+
+
 class StudySettings(WriterSettings):
+    task: Literal["chess", "math"]
     games: OptionalInput
     puzzles: OptionalInput
     test_puzzles: OptionalInput
-    sizes: Annotated[list[Size], Field(min_length=1)]
+    sizes: list[Size]
+    imported: Inputs
     budgets: Budgets
     seed: Natural
     seeds: Count
     trunk_share: Annotated[float, Field(ge=0, lt=1)]
+    cooldown: Annotated[Cooldown, OPEN]
     proposer: Proposer
     split: Literal["val", "test"]
-    primary: Literal["mined", "lichess", "test_table"]
+    primary: str
     sweep: Annotated[Keys, OPEN]
     per_size: Annotated[dict[Size, Keys], OPEN]
     extra: Annotated[dict[str, Keys], OPEN]
     pick_rates: RatePicking
+    analyses: Annotated[dict[str, str], OPEN]
     reuse: Annotated[Location | None, PATH]
     reuse_through: Literal["games", "pretrain", "traces", "sft"]
     launcher: Annotated[Literal["local", "slurm"], OPERATIONAL]
@@ -59,11 +69,14 @@ class StudySettings(WriterSettings):
     dry_run: Annotated[bool, OPERATIONAL]
     corpus: Keys
     puzzle_set: Keys
+    text: Keys
+    problems: Keys
     pretrain: Keys
     traces: Keys
     sft: Keys
     rl: Keys
     eval: Keys
+    analyze: Keys
 
 
 class StatusSettings(Settings):

@@ -17,11 +17,11 @@ from typing import Any
 from chesslm import commands
 from chesslm.runs import files, index
 from chesslm.runs.errors import UserError
-from chesslm.runs.folder import RESULT, is_done, is_up_to_date
+from chesslm.runs.folder import RESULT, SUMMARIES, is_done, is_up_to_date
 from chesslm.runs.locks import locked
 from chesslm.study import jobs
 from chesslm.study.jobs import DRIVER
-from chesslm.study.node import FUNCTION_KEYS, SUMMARIES, Node, log_path
+from chesslm.study.node import FUNCTION_KEYS, Node, log_path
 from chesslm.study.results import REPORT, collect
 from chesslm.study.settings import StatusSettings
 from chesslm.study.site import Resources, Site
@@ -151,7 +151,8 @@ def _submit_more(
         kind = "afterok" if len(pack) == 1 and all(members[p] == 1 for p in parents) else "afterany"
         tasks = {n.name: (_python_arguments(study, n), log_path(study, n.name)) for n in pack}
         dependency = ":".join([kind, *parents]) if parents else ""
-        job = jobs.submit(study, record, tasks, _resources(site, pack[0]), dependency)
+        can_resume = pack[0].settings(study).saves_progress
+        job = jobs.submit(study, record, tasks, _resources(site, pack[0]), dependency, can_resume)
         live |= dict.fromkeys(tasks, job)
         members[job] = len(pack)
     if not members and not always_drive:

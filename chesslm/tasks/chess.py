@@ -5,6 +5,8 @@ The model's style decides how it answers, with a = its move and o = the reply:
     base     <bos> history                 a1 o1 a2
     answer   <bos> history                 a1 <call_env> o1 a2 <call_env>
     tree     <bos> history <T> trace </T>  a1 <call_env> o1 a2 <call_env>
+
+`chess_traces.py`, `chess_reflection.py` and `chess_exemplars.py` each write one kind of trace.
 """
 
 import bisect
@@ -14,12 +16,14 @@ import re
 import zlib
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import Any
 
 from chesslm.data.puzzle_set import RATING_EDGES, Puzzle, load_puzzles
 from chesslm.rules import tokens
 from chesslm.rules.position import Position
 from chesslm.rules.tokens import BOS, CALL_ENV, CHECK, END_THINK, EOS, MATE, MAX_MOVE_TOKENS, THINK
-from chesslm.tasks.protocol import Outcome, Stop
+from chesslm.tasks.protocol import Outcome, Response, Stop
+from chesslm.tasks.settings import TracesSettings
 
 RATING_BINS = ("B0", "B1", "B2", "B3", "B4", "B5")
 
@@ -34,17 +38,17 @@ _WHOLE_MOVE = re.compile(
 
 
 class ChessTask:
-    vocab_size = len(tokens.VOCABULARY)
+    vocab_size = tokens.STUDY_VOCAB_SIZE
 
-    def __init__(self, style: str) -> None:
-        self.is_base = style == "base"
-        self.thinks = style not in ("base", "answer")
+    def __init__(self, card: dict[str, Any]) -> None:
+        self.is_base = card["style"] == "base"
+        self.thinks = card["style"] not in ("base", "answer")
         self.pause_tokens: Collection[int] = (
             range(self.vocab_size) if self.is_base else (CALL_ENV, EOS)
         )
 
     def load(self, folder: Path, split: str) -> list[Puzzle]:
-        return load_puzzles(folder, split)
+        return load_puzzles(folder, "train" if split == "sft" else split)
 
     def prompt(self, problem: Puzzle) -> list[int]:
         return [BOS, *problem.history, *([THINK] if self.thinks else [])]
@@ -73,7 +77,7 @@ class ChessTask:
                 if EOS in move or len(move) > MAX_MOVE_TOKENS:
                     return Outcome("malformed", progress), None
                 return Outcome("truncated", progress), b""
-            stop = _judge_move(puzzle, ply, move)
+            stop = judge_move(puzzle, ply, move)
             if stop is not None:
                 return Outcome(stop, 1.0 if stop == "solved" else progress), None
             reply = puzzle.solution[ply + 1]
@@ -91,6 +95,24 @@ class ChessTask:
             return (match[0], response[match.end() :]) if match else (response, None)
         move, called, rest = response.partition(bytes([CALL_ENV]))
         return move, rest if called else None
+
+    def first_turn(self, response: Sequence[int]) -> tuple[bytes | None, bytes | None]:
+        """The trace and the first move as written, each None if the response never finished it."""
+        trace, rest = b"", bytes(response)
+        if self.thinks:
+            trace, closed, rest = rest.partition(bytes([END_THINK]))
+            if not closed or CALL_ENV in trace or EOS in trace:
+                return None, None
+        move, after = self._next_move(rest)
+        return trace, None if after is None else move
+
+    def demonstrate(self, problems: list[Puzzle], settings: TracesSettings) -> list[Response]:
+        return [answer(puzzle) for puzzle in problems]
+
+    def skills(self, problem: Puzzle) -> frozenset[str]:
+        from chesslm.data.skills import skills_of  # python-chess is slow to import
+
+        return skills_of(problem)
 
     def labels(self, problem: Puzzle) -> dict[str, Sequence[str]]:
         rating = problem.rating
@@ -111,7 +133,21 @@ class ChessTask:
         return tokens.to_text(bytes(ids))
 
 
-def _judge_move(puzzle: Puzzle, ply: int, written: bytes) -> Stop | None:
+def answer(puzzle: Puzzle) -> Response:
+    """The true solution. The opponent's replies are not the model's to learn."""
+    turns = [
+        (move, False) if ply % 2 else (move + bytes([CALL_ENV]), True)
+        for ply, move in enumerate(puzzle.solution)
+    ]
+    return [*turns, (bytes([EOS]), True)]
+
+
+def starts_right(puzzle: Puzzle, written: bytes | None) -> bool:
+    """Whether this is the solution's first move, or mates."""
+    return written is not None and judge_move(puzzle, 0, written) in (None, "solved")
+
+
+def judge_move(puzzle: Puzzle, ply: int, written: bytes) -> Stop | None:
     """Why this move ends the episode, or None if it is right and the puzzle goes on."""
     if not tokens.MOVE.fullmatch(written):
         return "malformed"
@@ -137,6 +173,6 @@ def _chance(puzzle: Puzzle, ply: int, prefers_checks: bool) -> float:
     moves = list(_legal_moves(puzzle.history, puzzle.solution[:ply]).values())
     if prefers_checks:
         moves = [move for move in moves if move[-1] in (CHECK, MATE)] or moves
-    stops = [_judge_move(puzzle, ply, move) for move in moves]
+    stops = [judge_move(puzzle, ply, move) for move in moves]
     later = _chance(puzzle, ply + 2, prefers_checks) if None in stops else 0.0
     return (stops.count("solved") + later) / len(moves)

@@ -1,41 +1,50 @@
-"""Worked solutions to imitate: the answer, bare or after a tree of candidate lines."""
+"""The study's traces: a tree of candidate lines, sampled from a proposer, before the answer."""
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from itertools import compress
 
 import numpy as np
 
-from chesslm.data.puzzle_set import Puzzle
+from chesslm.data.puzzle_set import Puzzle, held_out_keys
 from chesslm.model.runtime import Runtime
 from chesslm.model.sampler import Request, sample
+from chesslm.model.store import load_model
 from chesslm.model.transformer import Transformer
+from chesslm.rules.keys import KeySet, joined
 from chesslm.rules.position import Position
-from chesslm.rules.tokens import CALL_ENV, END_THINK, EOS, MAX_MOVE_TOKENS, SEPARATOR
+from chesslm.rules.tokens import BOS, END_THINK, EOS, MAX_MOVE_TOKENS, SEPARATOR
+from chesslm.runs.errors import UserError
 from chesslm.runs.seeds import seed_of
-from chesslm.tasks.chess import ChessTask
+from chesslm.tasks.chess import ChessTask, answer
+from chesslm.tasks.episodes import in_chunks
+from chesslm.tasks.protocol import Response
+from chesslm.tasks.settings import TracesSettings
 
 Line = tuple[bytes, ...]
-# Stretches of a response, each with whether the model is trained on it.
-Response = list[tuple[bytes, bool]]
 # Draws for each first move wanted: a proposer repeats itself and makes illegal moves.
 _DRAWS_PER_FIRST_MOVE = 4
 _MAX_PLIES = 20
 
 
-class TreeShape(NamedTuple):
-    first_moves: int
-    lines: float  # mean, for each first move
-    plies: float  # mean, for each line
-
-
-def answer(puzzle: Puzzle) -> Response:
-    """The true solution. The opponent's replies are not the model's to learn."""
-    turns = [
-        (move, False) if ply % 2 else (move + bytes([CALL_ENV]), True)
-        for ply, move in enumerate(puzzle.solution)
-    ]
-    return [*turns, (bytes([EOS]), True)]
+class TreeTask(ChessTask):
+    def demonstrate(self, problems: list[Puzzle], settings: TracesSettings) -> list[Response]:
+        assert settings.init is not None
+        runtime = Runtime(settings)
+        proposer, card = load_model(settings.init, runtime)
+        if card["style"] != "base":
+            raise UserError(
+                f"init={settings.init} has been tuned. A proposer must be a base model."
+            )
+        held_out = KeySet(held_out_keys(settings.puzzles))  # a proposer may wander into one
+        responses = []
+        for chunk in in_chunks(problems, "traces"):
+            proposed = propose_lines(proposer, runtime, chunk, settings)
+            for puzzle, lines in zip(chunk, proposed, strict=True):
+                games = [puzzle.history + b"".join(line) for line in lines]
+                is_safe = ~held_out.reached_by(*joined(games))
+                responses.append(tree(puzzle, list(compress(lines, is_safe))))
+        return responses
 
 
 def tree(puzzle: Puzzle, lines: Sequence[Line]) -> Response:
@@ -52,15 +61,15 @@ def leaves(lines: Sequence[Line]) -> list[Line]:
 
 
 def propose_lines(
-    proposer: Transformer, runtime: Runtime, puzzles: Sequence[Puzzle], shape: TreeShape, seed: int
+    proposer: Transformer, runtime: Runtime, puzzles: Sequence[Puzzle], settings: TracesSettings
 ) -> list[list[Line]]:
     """For each puzzle, legal lines sampled from the proposer, with the true line among them."""
-    prompts = [ChessTask("base").prompt(puzzle) for puzzle in puzzles]
+    prompts = [[BOS, *puzzle.history] for puzzle in puzzles]
     positions = [Position.after(puzzle.history) for puzzle in puzzles]
 
     def continuations(stage: str, starts: list[list[bytes]], max_tokens: int) -> list[list[Line]]:
         requests = [
-            Request(prompt, begin, seed_of(seed, stage, puzzle.id))
+            Request(prompt, begin, seed_of(settings.seed, stage, puzzle.id))
             for puzzle, prompt, begin in zip(puzzles, prompts, starts, strict=True)
         ]
         groups = sample(proposer, runtime, requests, max_tokens, pause_tokens=[EOS])
@@ -69,10 +78,10 @@ def propose_lines(
             for position, group in zip(positions, groups, strict=True)
         ]
 
-    draws = [b""] * (_DRAWS_PER_FIRST_MOVE * shape.first_moves)
+    draws = [b""] * (_DRAWS_PER_FIRST_MOVE * settings.first_moves)
     drawn = continuations("first moves", [draws] * len(puzzles), MAX_MOVE_TOKENS)
-    rngs = [np.random.default_rng(seed_of(seed, "tree", puzzle.id)) for puzzle in puzzles]
-    plans = [_plan(*each, shape) for each in zip(puzzles, drawn, rngs, strict=True)]
+    rngs = [np.random.default_rng(seed_of(settings.seed, "tree", puzzle.id)) for puzzle in puzzles]
+    plans = [_plan(*each, settings) for each in zip(puzzles, drawn, rngs, strict=True)]
     # Moves average 3.4 tokens; the rare line that runs out of room just ends early.
     longest = MAX_MOVE_TOKENS + 4 * max(plies for plan in plans for _, plies in plan)
     sampled = continuations("lines", [[move for move, _ in plan] for plan in plans], longest)
@@ -87,13 +96,13 @@ def propose_lines(
 
 
 def _plan(
-    puzzle: Puzzle, drawn: list[Line], rng: np.random.Generator, shape: TreeShape
+    puzzle: Puzzle, drawn: list[Line], rng: np.random.Generator, settings: TracesSettings
 ) -> list[tuple[bytes, int]]:
     """The first move and the length in plies of each line to sample."""
-    moves = list(dict.fromkeys(line[0] for line in drawn if line))[: shape.first_moves]
+    moves = list(dict.fromkeys(line[0] for line in drawn if line))[: settings.first_moves]
     if puzzle.solution[0] not in moves:
         # It takes a random place, so that order gives nothing away; a full list loses a move.
-        is_full = len(moves) == shape.first_moves
+        is_full = len(moves) == settings.first_moves
         place = rng.integers(len(moves) + (not is_full))
         moves[place : place + is_full] = [puzzle.solution[0]]
 
@@ -101,9 +110,9 @@ def _plan(
         return round(min(high, max(low, rng.lognormal(math.log(mean) - sigma**2 / 2, sigma))))
 
     # At the study's mean of 8 lines, these bounds are its [2, 10].
-    fewest, most = min(2, shape.lines), 1.25 * shape.lines
+    fewest, most = min(2, settings.lines), 1.25 * settings.lines
     return [
-        (move, log_normal(shape.plies, 0.4, 1, _MAX_PLIES))
+        (move, log_normal(settings.plies, 0.4, 1, _MAX_PLIES))
         for move in moves
-        for _ in range(log_normal(shape.lines, 0.2, fewest, most))
+        for _ in range(log_normal(settings.lines, 0.2, fewest, most))
     ]

@@ -2,10 +2,14 @@
 
 import functools
 import logging
-from collections.abc import Sequence
+import pkgutil
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tqdm import tqdm
+
+from chesslm.model.batch import Tokens
 from chesslm.model.runtime import Runtime
 from chesslm.model.sampler import Request, Rollout, sample
 from chesslm.model.store import Card
@@ -13,10 +17,19 @@ from chesslm.model.transformer import Transformer
 from chesslm.runs import ranks
 from chesslm.runs.folder import digest_of
 from chesslm.runs.seeds import seed_of
-from chesslm.tasks.chess import ChessTask
 from chesslm.tasks.protocol import Outcome, Problem, Task
 
 log = logging.getLogger(__name__)
+# How a model answers, and the task that prompts and judges it. Each is built from a model's card.
+STYLES = {
+    "base": "chess:ChessTask",
+    "answer": "chess:ChessTask",
+    "tree": "chess_traces:TreeTask",
+    "reflection": "chess_reflection:ReflectionTask",
+    "skill": "chess_exemplars:ExemplarTask",
+    "text": "math:MathTask",
+}
+_PROBLEMS_AT_ONCE = 512
 
 
 class Sampling(NamedTuple):
@@ -43,7 +56,15 @@ class Attempts(NamedTuple):
 
 def task_of(card: Card) -> Task:
     """The task, in the style that this model answers in."""
-    return ChessTask(card["style"])
+    return pkgutil.resolve_name(f"chesslm.tasks.{STYLES[card['style']]}")(card)
+
+
+def in_chunks(problems: Sequence[Problem], purpose: str) -> Iterator[Sequence[Problem]]:
+    """As many problems at a time as are worth sampling together, with a progress bar."""
+    with tqdm(total=len(problems), desc=purpose, unit="puzzle", leave=False, disable=None) as bar:
+        for start in range(0, len(problems), _PROBLEMS_AT_ONCE):
+            yield (chunk := problems[start : start + _PROBLEMS_AT_ONCE])
+            bar.update(len(chunk))
 
 
 def attempt(
@@ -53,11 +74,14 @@ def attempt(
     problems: Sequence[Problem],
     sampling: Sampling,
     seeds: Sequence[Sequence[int]],
+    starts: Sequence[Sequence[Tokens]] | None = None,
 ) -> list[Attempts]:
+    """`starts` forces how each problem's rollouts begin, and so how many there are."""
     prompts = [task.prompt(problem) for problem in problems]
+    starts = starts or [[()] * sampling.samples] * len(problems)
     requests = [
-        Request(prompt, [()] * sampling.samples, seed, functools.partial(task.reply, problem))
-        for problem, prompt, seed in zip(problems, prompts, seeds, strict=True)
+        Request(prompt, begin, seed, functools.partial(task.reply, problem))
+        for problem, prompt, begin, seed in zip(problems, prompts, starts, seeds, strict=True)
     ]
     limit = int(min(sampling.max_new_tokens, max(map(task.token_limit, problems))))
     own = ranks.share(requests)

@@ -4,10 +4,14 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
+from chesslm.tasks.settings import TracesSettings
+
 # Why an episode ended. Only "solved" and "wrong" are legal answers.
 Stop = Literal["solved", "wrong", "illegal", "malformed", "truncated"]
 # Anything with a unique, stable `id`; only its own task looks further.
 Problem = Any
+# A worked solution, in stretches, each with whether the model is trained on it.
+Response = list[tuple[Sequence[int], bool]]
 
 
 class Outcome(NamedTuple):
@@ -19,7 +23,8 @@ class Task(Protocol):
     vocab_size: int
     pause_tokens: Collection[int]  # after sampling one of these, the environment has a turn
 
-    def load(self, folder: Path, split: str) -> list[Problem]: ...
+    def load(self, folder: Path, split: str) -> list[Problem]:
+        """`split` is train, val, test, or sft: the problems to write worked solutions of."""
 
     def prompt(self, problem: Problem) -> list[int]:
         """The one prompt for a problem: SFT, RL and evaluation all use it."""
@@ -32,8 +37,14 @@ class Task(Protocol):
 
     def judge(self, problem: Problem, response: Sequence[int]) -> Outcome: ...
 
+    def demonstrate(self, problems: list[Problem], settings: TracesSettings) -> list[Response]:
+        """A worked solution of each problem, for SFT."""
+
     def labels(self, problem: Problem) -> dict[str, Sequence[str]]:
-        """The problem's source, difficulty and skills, by which scores are broken down."""
+        """The problem's source, difficulty and themes, by which scores are broken down."""
+
+    def skills(self, problem: Problem) -> frozenset[str]:
+        """What the problem needs, all at once."""
 
     def cluster(self, problem: Problem) -> str:
         """A name shared by problems that are not independent, such as those of one game."""

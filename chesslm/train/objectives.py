@@ -4,7 +4,6 @@
 """
 
 import inspect
-import pkgutil
 import sys
 from collections.abc import Callable
 
@@ -12,6 +11,7 @@ import torch
 from torch import Tensor
 
 from chesslm.runs.errors import UserError
+from chesslm.runs.plugins import user_function
 from chesslm.tasks import rewards
 
 
@@ -49,11 +49,7 @@ def choose(key: str, name: str) -> Callable:
     module = rewards if key == "reward" else sys.modules[__name__]
     takes = {"reward": "outcome", "advantage": "reward_PG", "policy_loss": "clip"}[key]
     if ":" in name:
-        sys.path.append("")  # a file in the working directory counts as a module
-        try:
-            return pkgutil.resolve_name(name)
-        except (ImportError, AttributeError, ValueError) as error:
-            raise UserError(f"{key}={name}: {error}") from error
+        return user_function(key, name)
     built_in = {
         known: function
         for known, function in inspect.getmembers(module, inspect.isfunction)

@@ -20,8 +20,9 @@ def build_optimizers(
 ) -> list[Optimizer]:
     """Muon takes the blocks' matrices, if chosen; AdamW takes the rest. Norms do not decay."""
     matrices = [p for p in model.blocks.parameters() if p.ndim == 2]
+    tables = [table.weight for table in (model.embedding, model.head) if table]
     groups: list[dict] = [
-        {"params": [model.embedding.weight, *(matrices if name == "adamw" else [])]},
+        {"params": [*tables, *(matrices if name == "adamw" else [])]},
         {"params": [p for p in model.parameters() if p.ndim == 1], "weight_decay": 0.0},
     ]
     adamw = AdamW(groups, betas=(0.9, 0.95), eps=1e-8, weight_decay=weight_decay, fused=True)

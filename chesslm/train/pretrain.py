@@ -1,12 +1,14 @@
-"""`chesslm pretrain`: next-token prediction on games, from scratch or on from a trunk."""
+"""`chesslm pretrain`: next-token prediction on games or text, from scratch or on from a trunk."""
 
 import dataclasses
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from chesslm.data.shards import Corpus
+from chesslm.data.vocabulary import read_vocabulary
 from chesslm.measure.loss import validation_games, validation_losses
 from chesslm.model.batch import Batch, Tokens, pack_rows
 from chesslm.model.runtime import Runtime
@@ -15,7 +17,8 @@ from chesslm.model.store import Card, load_model, save_model
 from chesslm.model.transformer import Transformer
 from chesslm.runs import ranks
 from chesslm.runs.errors import UserError
-from chesslm.runs.folder import Folder, Result, digest_of, read_result
+from chesslm.runs.folder import CONFIG, Folder, Result, digest_of, read_config, read_result
+from chesslm.runs.settings import as_list
 from chesslm.train import checkpoints, schedules
 from chesslm.train.learner import Learner
 from chesslm.train.loop import Metrics, prefetching, train
@@ -28,15 +31,18 @@ DEFAULT_SIZE = "300k"
 
 def pretrain(settings: PretrainSettings, folder: Folder) -> Result:
     runtime = Runtime(settings)
-    games = read_result(settings.games, "games")
+    games = read_result(settings.games, "games", "text")
     val_games = validation_games(settings.games, settings.val_tokens)
-    learner, parent = _starting_point(settings, runtime)
+    train_games, vocabulary = Corpus(settings.games, "train"), read_vocabulary(settings.games)
+    learner, parent = _starting_point(settings, runtime, train_games.vocab_size)
+    if parent.get("vocabulary", vocabulary) != vocabulary:
+        raise UserError(f"{settings.games} is not in the tokens of {settings.init}.")
     start = parent["pretraining"]["tokens"]
     # A branch reads on where its trunk stopped, in the trunk's order, so no game comes twice.
     corpus = digest_of(settings.games)
     reading = parent["reading"].get(corpus, {"seed": settings.seed, "next_game": 0})
     stream = Stream(
-        Corpus(settings.games, "train"),
+        train_games,
         seed=reading["seed"],
         first_game=reading["next_game"],
         tokens=settings.tokens - start,
@@ -64,10 +70,16 @@ def pretrain(settings: PretrainSettings, folder: Folder) -> Result:
         "params": model.shape.params,
         "tokens": settings.tokens,
         "flops": training_flops(model.shape.params, settings.tokens),
-        **validation_losses(model, runtime, val_games, settings.context),
+        **validation_losses(model, runtime, settings.games, val_games, settings.context),
     }
     card = {
-        "style": "base",
+        "style": "text" if vocabulary else "base",
+        "vocabulary": vocabulary,
+        "corpora": [
+            *parent.get("corpora", []),
+            *([] if corpus in parent["reading"] else [_origins(settings.games)]),
+        ],
+        "context": settings.context,
         "pretraining": facts,
         "optimizer": settings.optimizer,
         "reading": parent["reading"] | {corpus: reading | {"next_game": stream.next_game}},
@@ -114,12 +126,23 @@ def rate_share(settings: PretrainSettings, start: int, seen: float) -> float:
     return schedules.warm_up(seen, warmup) * decay
 
 
-def _starting_point(settings: PretrainSettings, runtime: Runtime) -> tuple[Learner, Card]:
+def _origins(corpus: Path) -> list[str]:
+    """What a corpus was made from, in names, for a model card."""
+    config = read_config(corpus)
+    names = [config["source"]] if config["source"] else []
+    for path in map(Path, as_list(config["input"])):
+        names += _origins(path) if (path / CONFIG).is_file() and path != corpus else [path.name]
+    return names
+
+
+def _starting_point(
+    settings: PretrainSettings, runtime: Runtime, vocab_size: int
+) -> tuple[Learner, Card]:
     if settings.init is None:
         size = settings.model or DEFAULT_SIZE
         torch.manual_seed(settings.seed)
         layers = settings.layers or SIZES[size].layers
-        model = Transformer(dataclasses.replace(SIZES[size], layers=layers))
+        model = Transformer(dataclasses.replace(SIZES[size], layers=layers, vocab_size=vocab_size))
         if runtime.compile:
             model.compile_blocks()
         nothing = {"pretraining": {"model": size, "tokens": 0}, "reading": {}, "synthetic": False}

@@ -8,7 +8,7 @@ from chesslm.measure.summary import summarise
 from chesslm.model.runtime import Runtime
 from chesslm.model.store import load_model
 from chesslm.runs import files
-from chesslm.runs.folder import Folder, Result, read_manifest, read_result
+from chesslm.runs.folder import Folder, Result, read_result
 from chesslm.runs.tracking import Tracker
 from chesslm.tasks.episodes import Sampling, task_of
 from chesslm.train.settings import RatesSettings, RlSettings, SftSettings
@@ -26,7 +26,7 @@ def pick_rate(settings: RatesSettings, folder: Folder) -> Result:
         task = task_of(card)
         problems = evaluate.choose_problems(task, settings.puzzles, "val", settings.limit)
         summary = summarise(evaluate.score(model, runtime, task, problems, sampling, 0))
-        lr = read_manifest(trial)["settings"]["lr"]
+        lr = read_result(trial, "sft", "rl")["lr"]
         trials.append({"lr": lr} | {key: summary[key] for key in ("pass@1", "pass@1_ci")})
     trials.sort(key=lambda trial: trial["lr"])
     best = max(trials, key=lambda trial: trial["pass@1"])

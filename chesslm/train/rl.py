@@ -16,9 +16,10 @@ from chesslm.model.store import load_model, save_model
 from chesslm.runs.errors import UserError
 from chesslm.runs.folder import ROLLOUTS, Folder, Result, checkpoint_path, digest_of, read_result
 from chesslm.runs.seeds import seed_of
+from chesslm.tasks.choosing import still_held_out, without
 from chesslm.tasks.episodes import Attempts, Sampling, attempt, task_of, warn_if_contaminated
 from chesslm.tasks.protocol import Problem
-from chesslm.train import grpo, objectives
+from chesslm.train import grpo, objectives, schedules
 from chesslm.train.learner import Learner
 from chesslm.train.loop import Metrics, train
 from chesslm.train.rates import with_picked_rate
@@ -66,7 +67,8 @@ class RlRun:
         self.reference, _ = load_model(settings.init, self.runtime)
         self.learner = Learner(self.model, self.runtime, settings)
         self.task = task_of(self.card)
-        self.problems = self.task.load(settings.puzzles, "train")
+        problems = self.task.load(settings.puzzles, "train")
+        self.problems = without(self.task, problems, settings.hold_out)
         if not self.problems:
             raise UserError(f"{settings.puzzles} has no training puzzles.")
         self.val = evaluate.choose_problems(
@@ -74,6 +76,7 @@ class RlRun:
         )
         self.card["synthetic"] |= read_result(settings.puzzles)["synthetic"]
         self.may_be_contaminated = warn_if_contaminated(self.card, settings.puzzles)
+        self.card["held_out"] = still_held_out(self.card, settings.hold_out)
         self.card["tuned_on"] = sorted(
             {*self.card.get("tuned_on", []), digest_of(settings.puzzles)}
         )
@@ -100,8 +103,14 @@ class RlRun:
         metrics = _describe(groups, reward_PG, advantage_PG)
         if step % settings.inspect_every == 0:
             metrics |= self.inspect(step + 1, groups, reward_PG, advantage_PG)
+        lr = settings.lr * schedules.warm_up(step + 1, settings.warmup_steps)
         losses, trained_tokens = grpo.update(
-            self.learner, self.reference, groups, advantage_PG, self.policy_loss, settings
+            self.learner,
+            self.reference,
+            groups,
+            advantage_PG,
+            self.policy_loss,
+            settings.model_copy(update={"lr": lr}),
         )
         metrics |= losses | self.count(groups, trained_tokens)
         if (step + 1) % settings.eval_every == 0 or step + 1 == settings.steps:

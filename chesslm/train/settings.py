@@ -1,8 +1,8 @@
 """Typed settings of the training stages. Their defaults and meanings are in `conf/`."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from chesslm.model.settings import RuntimeSettings, Size
 from chesslm.runs.settings import (
@@ -18,10 +18,11 @@ from chesslm.runs.settings import (
     Share,
     TrackedSettings,
 )
+from chesslm.tasks.settings import Combinations
 
 
 class TrainSettings(TrackedSettings, RuntimeSettings):
-    uses_all_ranks = True
+    uses_all_ranks = saves_progress = True
 
     optimizer: Literal["adamw", "muon"]
     lr: Positive
@@ -49,27 +50,11 @@ class PretrainSettings(TrainSettings):
     fsdp: Annotated[bool, OPERATIONAL]
 
 
-class TracesSettings(TrackedSettings, RuntimeSettings):
-    init: OptionalInput
-    puzzles: Input
-    format: Literal["answer", "tree"]
-    examples: Count | None
-    first_moves: Count
-    lines: Annotated[float, Field(ge=1)]
-    plies: Annotated[float, Field(ge=1)]
-    seed: Natural
-
-    @model_validator(mode="after")
-    def _has_proposer(self) -> Self:
-        if self.format == "tree" and self.init is None:
-            raise ValueError("format=tree needs init=, a pretrained model that proposes lines.")
-        return self
-
-
 class SftSettings(TrainSettings):
     init: Input
     traces: Input
     epochs: Count
+    tokens: Count | None
     batch_examples: Count
     context: Count
     warmup_share: Annotated[float, Field(ge=0, lt=1)]
@@ -83,6 +68,7 @@ class RlSettings(TrainSettings):
     puzzles: Input
     steps: Annotated[Count, GROWS]
     prompts: Count
+    hold_out: Combinations
     group_size: Annotated[int, Field(ge=2)]
     temperature: Positive
     max_new_tokens: Count
@@ -94,6 +80,7 @@ class RlSettings(TrainSettings):
     clip: Positive
     kl_coef: NonNegative
     updates: Count
+    warmup_steps: Natural
     lr_from: OptionalInput
     eval_every: Count
     eval_puzzles: Count | None

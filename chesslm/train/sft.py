@@ -1,15 +1,16 @@
 """`chesslm sft`: imitate traces. Only a response's supervised tokens carry loss."""
 
-import functools
 import logging
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import torch
 from torch import Tensor
 
+from chesslm.data.vocabulary import read_vocabulary
 from chesslm.model.batch import Batch, Group, within_budget
 from chesslm.model.runtime import Runtime
 from chesslm.model.sizes import training_flops
@@ -18,6 +19,7 @@ from chesslm.runs import ranks
 from chesslm.runs.errors import UserError
 from chesslm.runs.folder import Folder, Result, read_manifest, read_result
 from chesslm.runs.seeds import seed_of
+from chesslm.tasks.choosing import still_held_out
 from chesslm.tasks.episodes import task_of
 from chesslm.train import schedules
 from chesslm.train.learner import Learner
@@ -39,35 +41,35 @@ def finetune(settings: SftSettings, folder: Folder) -> Result:
     settings = with_picked_rate(settings)
     runtime = Runtime(settings)
     traces = read_result(settings.traces, "traces")
-    stored = pq.read_table(settings.traces / TRACES).to_pylist()
-    examples = [example for example in stored if _length(example) <= settings.context]
-    if not examples:
+    stored = pq.read_table(settings.traces / TRACES)
+    sizes = (pc.list_value_length(stored[part]).to_numpy() for part in ("prompt", "response"))
+    lengths = sum(sizes, np.int64(0))
+    kept = np.flatnonzero(lengths <= settings.context)
+    if not len(kept):
         raise UserError(f"Every trace is longer than context={settings.context}.")
-    if len(examples) < len(stored):
-        log.warning("Dropped %d traces longer than context=.", len(stored) - len(examples))
+    if len(kept) < len(stored):
+        log.warning("Dropped %d traces longer than context=.", len(stored) - len(kept))
+    batches = _batches(kept, lengths - 1, settings)
+    steps, seen = len(batches), np.concatenate(batches)
+    tokens = int(lengths[seen].sum()) - len(seen)
 
     model, card = load_model(settings.init, runtime)
-    card = card | {"style": traces["format"], "synthetic": card["synthetic"] or traces["synthetic"]}
-    card["tuned_on"] = [
-        *card.get("tuned_on", []),
-        read_manifest(settings.traces)["inputs"]["puzzles"],
-    ]
+    if card["vocabulary"] != read_vocabulary(settings.traces):
+        raise UserError(f"{settings.traces} is not in the tokens of {settings.init}.")
+    puzzles = read_manifest(settings.traces)["inputs"]["puzzles"]
+    card |= {
+        "style": traces.get("style", traces["format"]),
+        "synthetic": card["synthetic"] or traces["synthetic"],
+        "tuned_on": [*card.get("tuned_on", []), puzzles],
+        "held_out": still_held_out(card, traces.get("hold_out", [])),
+        "sft": {"init": card["weights_sha256"], "tokens": tokens, "examples": len(kept)},
+    }
     torch.manual_seed(settings.seed)
     model.grow_vocabulary(task_of(card).vocab_size)
     learner = Learner(model, runtime, settings)
-    steps_per_epoch = math.ceil(len(examples) / settings.batch_examples)
-    steps = settings.epochs * steps_per_epoch
-
-    @functools.lru_cache(maxsize=1)
-    def batches_of(epoch: int) -> list[np.ndarray]:
-        order = np.random.default_rng(seed_of(settings.seed, "sft", epoch)).permutation(
-            len(examples)
-        )
-        return np.array_split(order, steps_per_epoch)
 
     def micro_batches(step: int) -> list[MicroBatch]:
-        epoch, index = divmod(step, steps_per_epoch)
-        chosen = [examples[i] for i in batches_of(epoch)[index]]
+        chosen = [stored.slice(i, 1).to_pylist()[0] for i in batches[step]]
         return pack_examples(chosen, learner.micro_tokens, runtime.is_gpu)
 
     def loss_of(micro: MicroBatch) -> Tensor:
@@ -84,21 +86,34 @@ def finetune(settings: SftSettings, folder: Folder) -> Result:
         train("sft", learner, folder, steps, take_step, {}, {"pretraining": card["pretraining"]})
 
     params = card["pretraining"]["params"]
-    tokens = settings.epochs * sum(_length(example) - 1 for example in examples)
-    flops = training_flops(params, tokens)
     return {
-        "examples": len(examples),
-        "dropped": len(stored) - len(examples),
+        "examples": len(kept),
+        "dropped": len(stored) - len(kept),
         "steps": steps,
         "lr": settings.lr,
         "tokens": tokens,
-        "flops": flops,
+        "flops": training_flops(params, tokens),
         # The study pads every example to the context, and counts the padding.
-        "padded_flops": training_flops(params, settings.epochs * len(examples) * settings.context),
+        "padded_flops": training_flops(params, len(seen) * settings.context),
         "precision": runtime.precision,
         "synthetic": card["synthetic"],
         "weights_sha256": save_model(folder.path, learner.trained_model(), card),
     }
+
+
+def _batches(examples: np.ndarray, tokens: np.ndarray, settings: SftSettings) -> list[np.ndarray]:
+    """Each step's examples: shuffled epochs, cut short where `tokens=` is reached."""
+    epochs = math.ceil(settings.tokens / tokens[examples].sum()) if settings.tokens else 0
+    rngs = (
+        np.random.default_rng(seed_of(settings.seed, "sft", epoch))
+        for epoch in range(epochs or settings.epochs)
+    )
+    per_epoch = math.ceil(len(examples) / settings.batch_examples)
+    batches = [
+        each for rng in rngs for each in np.array_split(rng.permutation(examples), per_epoch)
+    ]
+    ends = np.cumsum([tokens[batch].sum() for batch in batches])
+    return batches[: np.searchsorted(ends, settings.tokens or math.inf) + 1]
 
 
 def pack_examples(examples: list[Example], max_tokens: int, pin_memory: bool) -> list[MicroBatch]:

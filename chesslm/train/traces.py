@@ -1,82 +1,95 @@
-"""`chesslm traces`: worked solutions of the training puzzles, for SFT."""
+"""`chesslm traces`: worked solutions of the training puzzles, for SFT. The task writes them."""
 
-from itertools import compress
+import functools
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from tqdm import tqdm
 
-from chesslm.data.puzzle_set import Puzzle, held_out_keys
-from chesslm.model.runtime import Runtime
-from chesslm.model.store import load_model
-from chesslm.rules.keys import KeySet, joined
+from chesslm.data.vocabulary import VOCABULARY, read_vocabulary
 from chesslm.runs import files
 from chesslm.runs.errors import UserError
 from chesslm.runs.folder import Folder, Result, read_result
+from chesslm.runs.plugins import user_function
 from chesslm.runs.tracking import Tracker
-from chesslm.tasks import chess_traces
-from chesslm.tasks.chess import ChessTask
-from chesslm.tasks.episodes import subset
-from chesslm.train.settings import TracesSettings
+from chesslm.tasks.choosing import skill_mix, without
+from chesslm.tasks.episodes import subset, task_of
+from chesslm.tasks.protocol import Problem, Response, Task
+from chesslm.tasks.settings import FORMATS, TracesSettings
 
 TRACES = "traces.parquet"
-_PUZZLES_AT_ONCE = 512
 _PREVIEWS = 20
+_EXAMPLES_AT_ONCE = 16_384
+_TOKENS = pa.list_(pa.int32())
+_SCHEMA = pa.schema(
+    {
+        "id": pa.string(),
+        "prompt": _TOKENS,
+        "response": _TOKENS,
+        "is_supervised": pa.list_(pa.bool_()),
+    }
+)
 
 
 def write_traces(settings: TracesSettings, folder: Folder) -> Result:
-    task = ChessTask(settings.format)
-    puzzles = subset(task.load(settings.puzzles, "train"), settings.examples)
-    if not puzzles:
-        raise UserError(f"{settings.puzzles} has no training puzzles.")
-    if settings.format == "answer":
-        responses = [chess_traces.answer(puzzle) for puzzle in puzzles]
-    else:
-        responses = _trees(settings, puzzles)
+    vocabulary = read_vocabulary(settings.init) if settings.init else None
+    own_style = "text" if vocabulary else "tree"  # a user's format thinks as the study's does
+    style = settings.format if settings.format in FORMATS else own_style
+    if (style == "text") != bool(vocabulary):
+        kind = "text" if vocabulary else "chess"
+        raise UserError(f"format={style} does not go with init={settings.init}, which is {kind}.")
+    task = task_of({"style": style, "vocabulary": vocabulary, "held_out": settings.hold_out})
+    demonstrate = task.demonstrate
+    if settings.format not in FORMATS:
+        demonstrate = functools.partial(user_function("format", settings.format), task)
 
-    examples = [
-        {
-            "id": puzzle.id,
-            "prompt": task.prompt(puzzle),
-            "response": [token for part, _ in response for token in part],
-            "is_supervised": [is_supervised for part, is_supervised in response for _ in part],
-        }
-        for puzzle, response in zip(puzzles, responses, strict=True)
-    ]
+    problems, tables = _choose(task, settings), []
+    for start in range(0, len(problems), _EXAMPLES_AT_ONCE):
+        some = problems[start : start + _EXAMPLES_AT_ONCE]
+        tables.append(_table(task, some, demonstrate(some, settings)))
+    table = pa.concat_tables(tables)
     with files.atomic(folder.path / TRACES) as partial:
-        pq.write_table(pa.Table.from_pylist(examples), partial, compression="zstd")
-    previews = [task.decode(e["prompt"] + e["response"]) + "\n" for e in examples[:_PREVIEWS]]
-    files.write_text(folder.path / "preview.txt", "\n".join(previews))
+        pq.write_table(table, partial, compression="zstd")
+    if vocabulary:
+        files.write_json(folder.path / VOCABULARY, vocabulary)
+    previews = [task.decode(e["prompt"] + e["response"]) for e in table[:_PREVIEWS].to_pylist()]
+    files.write_text(folder.path / "preview.txt", "\n\n".join(previews) + "\n")
 
-    lengths = [len(example["response"]) for example in examples]
+    lengths = pc.list_value_length(table["response"]).to_numpy()
     counts = {
-        "examples": len(examples),
-        "mean_response_tokens": sum(lengths) / len(lengths),
-        "max_response_tokens": max(lengths),
+        "examples": len(table),
+        "mean_response_tokens": float(lengths.mean()),
+        "max_response_tokens": int(lengths.max()),
     }
     folder.rewind_logs({})
     folder.log(counts)
     with Tracker("traces", settings) as tracker:
         tracker.log(counts)
-    synthetic = read_result(settings.puzzles)["synthetic"]
-    return counts | {"format": settings.format, "synthetic": synthetic}
+    return counts | {
+        "format": settings.format,
+        "style": style,
+        "hold_out": settings.hold_out,
+        "synthetic": read_result(settings.puzzles)["synthetic"],
+    }
 
 
-def _trees(settings: TracesSettings, puzzles: list[Puzzle]) -> list[chess_traces.Response]:
-    assert settings.init is not None
-    read_result(settings.init, "pretrain")
-    runtime = Runtime(settings)
-    proposer, _ = load_model(settings.init, runtime)
-    shape = chess_traces.TreeShape(settings.first_moves, settings.lines, settings.plies)
-    held_out = KeySet(held_out_keys(settings.puzzles))  # a proposer may wander into one
-    responses: list[chess_traces.Response] = []
-    with tqdm(total=len(puzzles), desc="traces", unit="puzzle", disable=None) as bar:
-        for start in range(0, len(puzzles), _PUZZLES_AT_ONCE):
-            chunk = puzzles[start : start + _PUZZLES_AT_ONCE]
-            lines = chess_traces.propose_lines(proposer, runtime, chunk, shape, settings.seed)
-            for puzzle, proposed in zip(chunk, lines, strict=True):
-                games = [puzzle.history + b"".join(line) for line in proposed]
-                is_safe = ~held_out.reached_by(*joined(games))
-                responses.append(chess_traces.tree(puzzle, list(compress(proposed, is_safe))))
-            bar.update(len(chunk))
-    return responses
+def _choose(task: Task, settings: TracesSettings) -> list[Problem]:
+    problems = without(task, task.load(settings.puzzles, "sft"), settings.hold_out)
+    if not problems:
+        raise UserError(f"{settings.puzzles} has no training puzzles with a solution.")
+    if settings.choose == "skill_mix":
+        return skill_mix(task, problems, settings.examples or len(problems), settings.seed)
+    return subset(problems, settings.examples)
+
+
+def _table(task: Task, problems: list[Problem], responses: list[Response]) -> pa.Table:
+    examples = [
+        {
+            "id": problem.id,
+            "prompt": task.prompt(problem),
+            "response": [token for part, _ in response for token in part],
+            "is_supervised": [is_supervised for part, is_supervised in response for _ in part],
+        }
+        for problem, response in zip(problems, responses, strict=True)
+    ]
+    return pa.Table.from_pylist(examples, _SCHEMA)

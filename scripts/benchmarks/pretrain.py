@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from benchmarks import workloads
-from chesslm.model.huggingface import to_qwen3
+from chesslm.model.huggingface import to_transformers
 from chesslm.model.sizes import utilisation_flops
 
 SIZE, CONTEXT, ROWS, ROUNDS = "5m", 1024, 4, 5
@@ -21,7 +21,7 @@ def run(precision: str) -> dict[str, Any]:
     rows = np.array(workloads.random_rows([CONTEXT + 1] * ROWS))
     # The same tokens as games of typical length, which by default attend only within themselves.
     games = rows[:, :-1].reshape(-1, GAME_TOKENS)[:, [*range(GAME_TOKENS), 0]]
-    peer = to_qwen3(learner.model).train()
+    peer = to_transformers(learner.model).train()
     optimizer = torch.optim.AdamW(peer.parameters(), 1e-4, (0.9, 0.95), fused=True)
 
     def peer_step(rows_at_once: int) -> None:

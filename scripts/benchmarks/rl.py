@@ -14,7 +14,7 @@ import transformers
 import trl
 
 from benchmarks import workloads
-from chesslm.model.huggingface import to_qwen3
+from chesslm.model.huggingface import to_transformers
 from chesslm.train.learner import Learner
 
 SIZE, PROMPTS, GROUP_SIZE, ROUNDS = "5m", 8, 8, 2
@@ -86,7 +86,7 @@ def compare(
             disable_tqdm=True,
         )
         trainer = trl.GRPOTrainer(
-            to_qwen3(learner.model),
+            to_transformers(learner.model),
             reward,
             config,
             datasets.Dataset.from_dict({"prompt": texts * (1 + ROUNDS)}),

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from benchmarks import workloads
-from chesslm.model.huggingface import to_qwen3
+from chesslm.model.huggingface import to_transformers
 from chesslm.model.sampler import Request, sample
 
 SIZE, PROMPTS, SAMPLES, MAX_TOKENS, ROUNDS = "5m", 8, 16, 64, 2
@@ -20,7 +20,7 @@ STOPS = [0, 1, 2]
 def run(precision: str) -> dict[str, Any]:
     learner = workloads.build_learner("rl", SIZE, device="cpu", precision=precision)
     prompts = workloads.random_rows(np.linspace(100, 300, PROMPTS, dtype=int))
-    peer = to_qwen3(learner.model).eval()
+    peer = to_transformers(learner.model).eval()
     tokens = {}
 
     def ours() -> None:

@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy import stats
 
-from chesslm.model.huggingface import to_qwen3
+from chesslm.model.huggingface import to_transformers
 from chesslm.model.runtime import GPU_PACING, Runtime
 from chesslm.model.sampler import Request, random_numbers, sample
 from chesslm.model.settings import RuntimeSettings
@@ -59,7 +59,7 @@ def test_sampler_equals_the_slow_obvious_one(tiny_model, cache_tokens, gpu_pacin
     runtime = Runtime(RuntimeSettings(device="cpu", cache_tokens=cache_tokens, micro_tokens=16))
     if gpu_pacing:
         runtime.pacing = GPU_PACING
-    requests, qwen3 = make_requests(), to_qwen3(tiny_model)
+    requests, qwen3 = make_requests(), to_transformers(tiny_model)
     groups = sample(tiny_model, runtime, requests, MAX_TOKENS, 1.3, PAUSES)
     for request, group in zip(requests, groups, strict=True):
         assert len(group) == len(request.starts)
@@ -76,7 +76,7 @@ def test_greedy_equals_generate(tiny_model):
     prompt = [0, 8, 42, 44]
     runtime = Runtime(RuntimeSettings(device="cpu"))
     [[ours]] = sample(tiny_model, runtime, [Request(prompt, [()], (0,))], 20, temperature=0)
-    theirs = to_qwen3(tiny_model).generate(torch.tensor([prompt]), max_new_tokens=20)
+    theirs = to_transformers(tiny_model).generate(torch.tensor([prompt]), max_new_tokens=20)
     assert ours.tokens == theirs[0, len(prompt) :].tolist()
 
 
@@ -85,7 +85,9 @@ def test_tokens_follow_the_models_distribution(tiny_model):
     runtime = Runtime(RuntimeSettings(device="cpu"))
     [group] = sample(tiny_model, runtime, [Request(prompt, [()] * count, (0,))], 1)
     with torch.no_grad():
-        expected = to_qwen3(tiny_model)(torch.tensor([prompt])).logits[0, -1].double().softmax(0)
+        expected = (
+            to_transformers(tiny_model)(torch.tensor([prompt])).logits[0, -1].double().softmax(0)
+        )
     observed = np.bincount([rollout.tokens[0] for rollout in group], minlength=85)
     assert stats.chisquare(observed, count * expected.numpy()).pvalue > 1e-3
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from chesslm.model.batch import Batch, Group, pack_rows
-from chesslm.model.huggingface import to_qwen3
+from chesslm.model.huggingface import to_transformers
 from chesslm.model.sizes import SIZES, nominal_rl_flops, training_flops
 from chesslm.model.transformer import Transformer
 
@@ -51,7 +51,7 @@ def test_logits_equal_qwen3s_at_a_study_size():
     with torch.no_grad():
         ours = model.logits(batch.tokens_N, batch.positions_N, batch.attend, batch.outputs)
         torch.testing.assert_close(
-            ours, to_qwen3(model)(row[None, :-1]).logits[0], atol=2e-5, rtol=0
+            ours, to_transformers(model)(row[None, :-1]).logits[0], atol=2e-5, rtol=0
         )
 
 
@@ -70,7 +70,7 @@ def test_shared_prompts_give_qwen3s_logprobs_and_gradients(tiny_model):
         (rng.integers(85, size=prompt).tolist(), [rng.integers(85, size=n).tolist() for n in rest])
         for prompt, rest in lengths
     ]
-    qwen3 = to_qwen3(tiny_model)
+    qwen3 = to_transformers(tiny_model)
     ours = tiny_model(Batch([Group.answering(*case) for case in cases]))
     theirs = torch.cat(
         [qwen3_logprobs(qwen3, prompt + r)[-len(r) :] for prompt, rest in cases for r in rest]
@@ -82,7 +82,9 @@ def test_shared_prompts_give_qwen3s_logprobs_and_gradients(tiny_model):
     (theirs @ weights).backward()
     for parameter in tiny_model.parameters():
         parameter.data = parameter.grad
-    for got, expected in zip(to_qwen3(tiny_model).parameters(), qwen3.parameters(), strict=True):
+    for got, expected in zip(
+        to_transformers(tiny_model).parameters(), qwen3.parameters(), strict=True
+    ):
         torch.testing.assert_close(got.data, expected.grad, atol=2e-4, rtol=1e-3)
 
 
@@ -90,7 +92,7 @@ def test_shared_prompts_give_qwen3s_logprobs_and_gradients(tiny_model):
 def test_packed_rows_do_not_see_each_other(tiny_model, budget):
     rng = np.random.default_rng(1)
     rows = [rng.integers(85, size=n) for n in (2, 20, 21, 22, 21, 40, 5)]
-    qwen3 = to_qwen3(tiny_model)
+    qwen3 = to_transformers(tiny_model)
     ours = torch.cat([tiny_model(batch) for batch in pack_rows(rows, budget)])
     theirs = torch.cat([qwen3_logprobs(qwen3, row) for row in rows])
     torch.testing.assert_close(ours.sort().values, theirs.sort().values, atol=1e-4, rtol=0)

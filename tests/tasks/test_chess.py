@@ -23,7 +23,7 @@ SLOW_MATE = make_puzzle("e2e4 e7e5 d1f3 a7a6 f1c4 a6a5 g1h3 a5a4 h3g5 a4a3", "b2
 
 
 def judge(style, puzzle, text):
-    return ChessTask(style).judge(puzzle, tokens.from_text(text))
+    return ChessTask({"style": style}).judge(puzzle, tokens.from_text(text))
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_a_thinking_model_must_close_its_trace():
 
 def test_replies_are_scripted_and_stop_at_a_wrong_move():
     def reply(text):
-        return ChessTask("answer").reply(LEGAL, tokens.from_text(text))
+        return ChessTask({"style": "answer"}).reply(LEGAL, tokens.from_text(text))
 
     assert reply("Bc4xf7+ <call_env>") == tokens.from_text("Ke8e7")
     assert reply("Ke1xd1 <call_env>") is None
@@ -72,7 +72,7 @@ def test_replies_are_scripted_and_stop_at_a_wrong_move():
 
 
 def test_a_base_model_plays_without_calling():
-    task = ChessTask("base")
+    task = ChessTask({"style": "base"})
     assert task.reply(LEGAL, tokens.from_text("Bc4x")) == b""
     assert task.reply(LEGAL, tokens.from_text("Bc4xf7")) == tokens.from_text("+ Ke8e7")
     assert judge("base", LEGAL, "Bc4xf7+ Ke8e7 Nc3d5").stop == "solved"
@@ -82,7 +82,7 @@ def test_a_base_model_plays_without_calling():
 
 
 def test_first_moves_and_baselines_agree_with_python_chess(puzzles):
-    task = ChessTask("answer")
+    task = ChessTask({"style": "answer"})
     for puzzle in load_puzzles(puzzles, "train")[:60]:
         history = to_uci(puzzle.history)
         solution = to_uci(puzzle.history + b"".join(puzzle.solution))[len(history) :]
@@ -122,7 +122,7 @@ def chance(board, solution, checks):
 
 @pytest.mark.parametrize("style", ["base", "answer"])
 def test_any_response_is_judged_within_the_token_limit(style):
-    task, rng = ChessTask(style), np.random.default_rng(0)
+    task, rng = ChessTask({"style": style}), np.random.default_rng(0)
     for _ in range(300):
         response = rng.integers(85, size=int(task.token_limit(BLACK_CASTLES))).tolist()
         assert task.judge(BLACK_CASTLES, response).stop != "truncated"
@@ -130,7 +130,9 @@ def test_any_response_is_judged_within_the_token_limit(style):
 
 @pytest.mark.parametrize(("rating", "name"), [(800, "B0"), (801, "B1"), (1200, "B1"), (2401, "B5")])
 def test_rating_bins_are_the_studys(rating, name):
-    assert ChessTask("base").labels(make_puzzle("e2e4", "e7e5", rating))["rating_bin"] == [name]
+    assert ChessTask({"style": "base"}).labels(make_puzzle("e2e4", "e7e5", rating))[
+        "rating_bin"
+    ] == [name]
 
 
 def test_a_tree_is_written_depth_first_one_line_a_leaf():
@@ -149,4 +151,7 @@ def test_a_trace_reads_as_the_study_spells_it_and_earns_the_reward():
         ("Nc3d5# <call_env>", True),
         ("<eos>", True),
     ]
-    assert ChessTask("tree").judge(LEGAL, b"".join(part for part, _ in parts)).stop == "solved"
+    assert (
+        ChessTask({"style": "tree"}).judge(LEGAL, b"".join(part for part, _ in parts)).stop
+        == "solved"
+    )

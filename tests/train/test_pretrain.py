@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from chesslm.data.shards import Corpus
-from chesslm.model.huggingface import to_qwen3
+from chesslm.model.huggingface import to_transformers
 from chesslm.model.store import load_model
 from chesslm.rules.tokens import split_moves
 from chesslm.runs.errors import UserError
@@ -82,7 +82,7 @@ def test_a_branch_keeps_its_trunks_optimizer_state(chesslm, games, tmp_path):
 
 
 def test_validation_loss_is_qwen3s_on_every_whole_game(pretrained, games, cpu):
-    qwen3 = to_qwen3(load_model(pretrained, cpu)[0])
+    qwen3 = to_transformers(load_model(pretrained, cpu)[0])
     corpus = Corpus(games, "val")
     rows = corpus.read(np.arange(len(corpus.lengths)))
     with torch.no_grad():
@@ -102,7 +102,7 @@ def test_the_studys_recipe_equals_a_plain_loop(chesslm, games, tmp_path, cpu):
     chesslm("pretrain", games=games, **keys, **SMALL, out=tmp_path)
     ours = load_model(tmp_path, cpu)[0]
     torch.manual_seed(0)
-    qwen3 = to_qwen3(type(ours)(ours.shape))
+    qwen3 = to_transformers(type(ours)(ours.shape))
     groups = [
         {"params": [p for p in qwen3.parameters() if p.ndim == ndim], "weight_decay": decay}
         for ndim, decay in ((2, 0.1), (1, 0.0))
@@ -122,7 +122,7 @@ def test_the_studys_recipe_equals_a_plain_loop(chesslm, games, tmp_path, cpu):
         for group in optimizer.param_groups:
             group["lr"] = rate
         optimizer.step()
-    for got, expected in zip(to_qwen3(ours).parameters(), qwen3.parameters(), strict=True):
+    for got, expected in zip(to_transformers(ours).parameters(), qwen3.parameters(), strict=True):
         torch.testing.assert_close(got, expected, atol=2e-5, rtol=0)
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from chesslm import commands
-from chesslm.model.huggingface import to_qwen3
+from chesslm.model.huggingface import to_transformers
 from chesslm.model.runtime import Runtime
 from chesslm.model.sampler import Request, sample
 from chesslm.runs.errors import UserError
@@ -68,19 +68,21 @@ def test_the_fast_update_has_the_slow_ones_gradient(tiny_model, words):
     groups = [Attempts(None, r.prompt, g, []) for r, g in zip(requests, rollouts, strict=True)]
 
     before_each_update, update = [], learner.update
-    learner.update = lambda *a: before_each_update.append(to_qwen3(tiny_model)) or update(*a)
+    learner.update = lambda *a: before_each_update.append(to_transformers(tiny_model)) or update(*a)
     advantages = getattr(objectives, settings.advantage)(REWARDS)
     metrics, _ = grpo.update(learner, reference, groups, advantages, objectives.clipped, settings)
 
     old, qwen3 = before_each_update[0], before_each_update[-1]
-    loss = slow_loss(qwen3, old, to_qwen3(reference), groups, settings)
+    loss = slow_loss(qwen3, old, to_transformers(reference), groups, settings)
     loss.backward()
     assert len(before_each_update) == settings.updates
     assert metrics["loss"] == pytest.approx(loss.item(), abs=1e-5)
     assert metrics["logprob_gap"] < 1e-5
     for parameter in tiny_model.parameters():
         parameter.data = parameter.grad
-    for got, expected in zip(to_qwen3(tiny_model).parameters(), qwen3.parameters(), strict=True):
+    for got, expected in zip(
+        to_transformers(tiny_model).parameters(), qwen3.parameters(), strict=True
+    ):
         torch.testing.assert_close(got.data, expected.grad, atol=1e-5, rtol=1e-3)
 
 

@@ -5,7 +5,7 @@ import torch
 
 from chesslm.data.puzzle_set import load_puzzles
 from chesslm.measure import evaluate
-from chesslm.model.huggingface import to_qwen3
+from chesslm.model.huggingface import to_transformers
 from chesslm.model.store import load_model
 from chesslm.rules import tokens
 from chesslm.rules.position import to_uci
@@ -50,7 +50,7 @@ def test_tree_lines_are_legal_distinct_leaves_that_hold_the_solution(trees, puzz
 
 def test_loss_falls_on_the_models_own_tokens_only(trees, tiny_model):
     examples = examples_of(trees)[:12]
-    qwen3, total, count, replies = to_qwen3(tiny_model), 0.0, 0, 0
+    qwen3, total, count, replies = to_transformers(tiny_model), 0.0, 0, 0
     for example in examples:
         # Found afresh from the text: a reply is the move after each <call_env> but the last.
         labels = [-100] * len(example["prompt"])

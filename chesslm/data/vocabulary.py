@@ -1,0 +1,108 @@
+"""The tokens of a text model. Chess models have none of this: theirs are in `rules/tokens.py`.
+
+A text folder and every model made from it hold one `vocabulary.json`: a Hugging Face `tokenizer`,
+the ids `bos` (or null) and `eos`, and the `prompt`, in which a question replaces `{question}`.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from chesslm.rules.tokens import split_moves
+from chesslm.runs import files
+from chesslm.runs.errors import UserError
+
+VOCABULARY = "vocabulary.json"
+QUESTION = "{question}"
+Vocabulary = dict[str, Any]
+
+
+def read_vocabulary(folder: Path) -> Vocabulary | None:
+    return files.read_json(folder / VOCABULARY) if (folder / VOCABULARY).exists() else None
+
+
+def count_units(folder: Path, rows: Sequence[np.ndarray]) -> tuple[str, int]:
+    """A corpus's unit of loss that no tokenizer changes, and how many of them the rows hold."""
+    if vocabulary := read_vocabulary(folder):
+        texts = Tokenizer(vocabulary).decode_all([row.tolist() for row in rows])
+        return "byte", sum(len(text.encode()) for text in texts)
+    return "move", sum(len(split_moves(bytes(row))) for row in rows)
+
+
+class Tokenizer:
+    """Text stays text: a special token's name in a document or a question is spelled out."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        import tokenizers
+
+        self._vocabulary, self.eos = vocabulary, vocabulary["eos"]
+        self._tokenizer = tokenizers.Tokenizer.from_str(json.dumps(vocabulary["tokenizer"]))
+        self._tokenizer.no_truncation()
+        self._tokenizer.no_padding()
+        added = self._tokenizer.get_added_tokens_decoder().values()
+        names = "|".join(re.escape(token.content) for token in added if token.special)
+        self._special = re.compile(names or "(?!)")
+        self.size = max(self._tokenizer.get_vocab().values()) + 1
+
+    def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
+        self._tokenizer.encode_special_tokens = True
+        return [each.ids for each in self._tokenizer.encode_batch_fast(texts, False, False)]
+
+    def documents(self, texts: Sequence[str]) -> list[list[int]]:
+        """With no `bos`, the last document's `eos` is what a model sees before a new one."""
+        first = self.eos if self._vocabulary["bos"] is None else self._vocabulary["bos"]
+        return [[first, *ids, self.eos] for ids in self.encode_all(texts)]
+
+    def prompt(self, question: str) -> list[int]:
+        question = self._special.sub(lambda name: f"{name[0][0]} {name[0][1:]}", question)
+        self._tokenizer.encode_special_tokens = False
+        text = self._vocabulary["prompt"].replace(QUESTION, question)
+        return self._tokenizer.encode(text, add_special_tokens=False).ids
+
+    def decode_all(self, rows: Sequence[Sequence[int]], skip_special: bool = True) -> list[str]:
+        return self._tokenizer.decode_batch(rows, skip_special)
+
+
+def train_vocabulary(texts: Iterable[str], size: int) -> Vocabulary:
+    """A byte-level BPE, which can spell any text."""
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=size,
+        special_tokens=["<bos>", "<eos>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator(texts, trainer)
+    stored = json.loads(tokenizer.to_str())
+    return {"tokenizer": stored, "bos": 0, "eos": 1, "prompt": f"<bos>{QUESTION}\n"}
+
+
+def load_vocabulary(name: str, **where: Any) -> Vocabulary:
+    """Any Hugging Face tokenizer, by folder or hub name. Its chat template makes the prompt."""
+    from transformers import AutoTokenizer
+
+    try:
+        loaded: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False, **where)
+    except (OSError, ValueError) as error:
+        raise UserError(f"Cannot load the tokenizer {name}: {str(error).splitlines()[0]}") from None
+    if loaded.eos_token_id is None or not hasattr(loaded, "backend_tokenizer"):
+        raise UserError(f"{name} is not a `tokenizers` tokenizer with an end-of-text token.")
+    prompt = f"{loaded.bos_token or ''}{QUESTION}\n"
+    if loaded.chat_template:
+        chat = [{"role": "user", "content": QUESTION}]
+        prompt = loaded.apply_chat_template(chat, tokenize=False, add_generation_prompt=True)
+    return {
+        "tokenizer": json.loads(loaded.backend_tokenizer.to_str()),
+        "bos": loaded.bos_token_id,
+        "eos": loaded.eos_token_id,
+        "prompt": prompt,
+        "chat_template": loaded.chat_template,
+    }

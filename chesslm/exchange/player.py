@@ -1,0 +1,113 @@
+"""A chess model outside any puzzle: its moves, and their probabilities, after any game."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from chesslm.measure.moves import move_logprobs
+from chesslm.model.runtime import Runtime
+from chesslm.model.sampler import Request, sample
+from chesslm.model.store import DEFAULT_CONTEXT, load_model
+from chesslm.rules import tokens
+from chesslm.rules.position import Position, to_uci
+from chesslm.rules.tokens import BOS, CALL_ENV, END_THINK, EOS, MAX_MOVE_TOKENS, MOVE, THINK
+from chesslm.runs.errors import UserError
+from chesslm.tasks.chess import ChessTask
+from chesslm.tasks.episodes import task_of
+
+# As in "e4 e5 Nf3" or ["e2e4", "e7e5"], from the initial position.
+Game = str | Sequence[str]
+
+
+class Reply(NamedTuple):
+    text: str  # all that the model wrote
+    move: str | None  # in UCI; None if it wrote no legal move
+
+
+class Player:
+    def __init__(self, folder: Path, runtime: Runtime, step: int | None = None) -> None:
+        self._runtime = runtime
+        self._model, self.card = load_model(folder, runtime, step)
+        task = task_of(self.card)
+        if not isinstance(task, ChessTask):
+            raise UserError(f"{folder} is a text model, and plays no chess.")
+        self._task = task
+
+    def rollouts(
+        self,
+        game: Game = "",
+        samples: int = 1,
+        temperature: float = 1.0,
+        max_new_tokens: int = 1024,
+        seed: int = 0,
+    ) -> list[Reply]:
+        """What the model writes, up to its first move. Nothing makes that move legal."""
+        history = _spell(game)
+        legal = _legal_moves(history)
+        responses = self._sample(history, samples, temperature, max_new_tokens, seed)
+        moves = [self._task.first_turn(response)[1] or b"" for response in responses]
+        return [
+            Reply(
+                tokens.to_text(response),
+                legal.get(tokens.without_marks(move)) if MOVE.fullmatch(move) else None,
+            )
+            for response, move in zip(responses, moves, strict=True)
+        ]
+
+    def move_probabilities(
+        self, game: Game = "", traces: int = 0, max_new_tokens: int = 1024, seed: int = 0
+    ) -> dict[str, float]:
+        """Over the legal moves, in UCI, likeliest first.
+
+        A thinking model is scored after an empty trace, or on average over `traces` sampled ones.
+        """
+        history = _spell(game)
+        if not (legal := _legal_moves(history)):
+            return {}
+        ends = [b""]
+        if self._task.thinks:
+            responses = self._sample(history, traces, 1.0, max_new_tokens, seed) if traces else []
+            thoughts = [self._task.first_turn(response)[0] for response in responses]
+            closed = [each for each in thoughts if each is not None] or [b""]
+            ends = [each + bytes([END_THINK]) for each in closed]
+        contexts = [[*self._prompt(history), *end] for end in ends]
+        rows = move_logprobs(self._model, self._runtime, contexts, [list(legal)] * len(ends))
+        chances = special.softmax(np.array(rows), axis=1).mean(axis=0).tolist()
+        return dict(sorted(zip(legal.values(), chances, strict=True), key=lambda pair: -pair[1]))
+
+    def _prompt(self, history: bytes) -> list[int]:
+        """Past its context, a model sees the latest whole moves that fit."""
+        room = self.card.get("context", DEFAULT_CONTEXT) - MAX_MOVE_TOKENS - 1
+        moves = tokens.split_moves(history)
+        while sum(map(len, moves)) > room and len(moves) > 1:
+            del moves[:2]
+        return [BOS, *b"".join(moves), *([THINK] if self._task.thinks else [])]
+
+    def _sample(
+        self, history: bytes, samples: int, temperature: float, max_tokens: int, seed: int
+    ) -> list[bytes]:
+        def reply(response: list[int]) -> bytes | None:
+            has_moved = self._task.first_turn(response)[1] is not None
+            return None if has_moved or response[-1] in (CALL_ENV, EOS) else b""
+
+        limit = max_tokens if self._task.thinks else MAX_MOVE_TOKENS + 1
+        request = Request(self._prompt(history), [()] * samples, (seed, *history), reply)
+        pauses = self._task.pause_tokens
+        (group,) = sample(self._model, self._runtime, [request], limit, temperature, pauses)
+        return [bytes(rollout.tokens) for rollout in group]
+
+
+def _spell(game: Game) -> bytes:
+    words = game.replace(".", ". ").split() if isinstance(game, str) else game
+    return Position().spell([word for word in words if not word.endswith(".")])
+
+
+@functools.lru_cache(maxsize=2)
+def _legal_moves(history: bytes) -> dict[bytes, str]:
+    is_black = len(tokens.split_moves(history)) % 2 == 1
+    moves = Position.after(history).legal_moves()
+    return {tokens.without_marks(move): to_uci(move, is_black)[0] for move in moves}

@@ -1,0 +1,180 @@
+"""`analysis=traces`: the trees that a model writes, and whether its answer follows from them."""
+
+import contextlib
+import functools
+import logging
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+
+import chess
+import chess.engine
+import numpy as np
+from scipy import stats
+
+from chesslm.data.puzzle_set import Puzzle
+from chesslm.measure.analyze import Subject, earlier, solved
+from chesslm.measure.estimates import Figures, mean, share
+from chesslm.rules.position import Position, to_uci
+from chesslm.rules.tokens import END_THINK, SEPARATOR, split_moves, without_marks
+from chesslm.runs.errors import UserError
+from chesslm.tasks.chess import starts_right
+from chesslm.tasks.episodes import Attempts
+
+Line = tuple[bytes, ...]
+Measures = dict[str, float | None]
+# A game's moves so far -> each legal move's rank, from 0 for the best to 1 for the worst.
+Ranker = Callable[[bytes], dict[str, float]]
+_COVERED_MOVES = 4
+_COUNTS = ("nodes", "depth", "branching", "leaves_per_depth", "first_moves", "dfs_consistency")
+log = logging.getLogger(__name__)
+
+
+def trace_shapes(after: Subject) -> Figures:
+    stages = {"before": earlier(after), "after": after}
+    trees = {name: each for name, each in stages.items() if each and each.card["style"] == "tree"}
+    if "after" not in trees:
+        raise UserError(f"analysis=traces needs a model tuned on trees, not {after.folder}.")
+    with ranker(after.settings.engine, after.settings.engine_depth) as rank:
+        tables = {name: _measure(subject, rank) for name, subject in trees.items()}
+    if "before" in tables:
+        before, now = tables["before"], tables["after"]
+        tables["change"] = {name: now[name] - before[name] for name in now}
+    figures: Figures = {"has_engine": rank is not None}
+    for stage, table in tables.items():
+        figures[stage] = {}
+        for name, values in table.items():
+            is_share = stage != "change" and name not in _COUNTS and not name.endswith("_cost")
+            cases = zip(after.clusters, np.where(np.isnan(values), None, values), strict=True)  # type: ignore[call-overload]
+            figures[stage] |= (share if is_share else mean)(name, cases)
+    return figures
+
+
+def lines_of(trace: bytes) -> list[Line]:
+    """As written, legal or not. Marks do not tell moves apart."""
+    parts = trace.split(bytes([SEPARATOR]))
+    return [line for part in parts if (line := tuple(map(without_marks, split_moves(part))))]
+
+
+def shape(lines: Sequence[Line]) -> Measures:
+    """Of the lines' prefix tree. A node is the moves that lead to it."""
+    visits = [line[:end] for line in lines for end in range(1, len(line) + 1)]
+    place = {node: i for i, node in enumerate(dict.fromkeys(visits))}
+    depth = max(map(len, lines), default=0)
+    leaves = len(place.keys() - {node[:-1] for node in place})
+    preorder = sorted(place, key=lambda node: [place[node[: i + 1]] for i in range(len(node))])
+    order = [place[node] for node in preorder]
+    is_in_order = order == sorted(order)  # the usual case, and much faster to tell
+    tau = 1.0 if is_in_order else stats.kendalltau(order, range(len(order))).statistic
+    return {
+        "nodes": len(place),
+        "depth": depth,
+        "first_moves": sum(len(node) == 1 for node in place),
+        "branching": len(place) ** (1 / depth) if depth else None,
+        "leaves_per_depth": leaves / depth if depth else None,
+        "revisit_rate": 1 - len(place) / len(visits) if visits else None,
+        "dfs_consistency": tau if len(place) > 1 else None,
+    }
+
+
+def content(
+    puzzle: Puzzle, lines: Sequence[Line], answer: bytes | None, rank: Ranker | None
+) -> Measures:
+    """How legal and how good the lines are. A line is read up to its first illegal move."""
+    position = Position.after(puzzle.history)
+    legal = [position.legal_prefix(b"".join(line)) for line in lines]
+    illegal = sum(len(read) < len(line) for read, line in zip(legal, lines, strict=True))
+    judged, targets = illegal + sum(map(len, legal)), list(puzzle.solution[::2])
+    measures: Measures = {"illegal_rate": illegal / judged if judged else None}
+    for k in range(1, _COVERED_MOVES + 1):
+        is_covered = any(
+            line[::2][:k] == targets[:k] or (k == 1 and line and starts_right(puzzle, line[0]))
+            for line in legal
+        )
+        measures[f"coverage@{k}"] = is_covered if k <= len(targets) else None
+    measures["answer_in_trace"] = answer and any(without_marks(answer) == x[0] for x in lines)
+    played = [position.legal_prefix(answer or b"")]
+    for name, own, ply in (
+        ("rank_ply_1", legal, 1),
+        ("rank_ply_2", legal, 2),
+        ("rank_answer", played, 1),
+    ):
+        games = {puzzle.history + b"".join(line[:ply]) for line in own if len(line) >= ply}
+        ranks = [rank(b"".join(split_moves(g)[:-1]))[to_uci(g)[-1]] for g in games] if rank else []
+        measures[name] = float(np.mean(ranks)) if ranks else None
+    return measures
+
+
+@contextlib.contextmanager
+def ranker(command: str | None, depth: int) -> Iterator[Ranker | None]:
+    if not command or not shutil.which(command):
+        if command:
+            log.warning(
+                "engine=%s was not found, so the quality of moves is not measured.", command
+            )
+        yield None
+        return
+    with chess.engine.SimpleEngine.popen_uci(command) as engine:
+
+        @functools.cache
+        def rank(moves: bytes) -> dict[str, float]:
+            board = chess.Board(Position.after(moves).fen())
+            count = board.legal_moves.count()
+            lines = engine.analyse(
+                board, chess.engine.Limit(depth=depth), multipv=count, game=moves
+            )
+            scores = [line["score"].relative for line in lines]
+            return {
+                line["pv"][0].uci(): sum(other > score for other in scores) / max(1, count - 1)
+                for line, score in zip(lines, scores, strict=True)
+            }
+
+        yield rank
+
+
+def dependence(subject: Subject) -> dict[str, np.ndarray]:
+    """Answer again after the same trace, after another puzzle's, and after none.
+
+    The same trace is the control: sampling alone changes some answers.
+    """
+    task, groups = subject.task, subject.attempts
+    own = [[task.first_turn(each.tokens)[0] or b"" for each in group.rollouts] for group in groups]
+    # From a puzzle with the same side to move, or every swapped move would be plainly illegal.
+    swapped = list(own)
+    for side in (0, 1):
+        alike = [
+            i for i, p in enumerate(subject.problems) if len(split_moves(p.history)) % 2 == side
+        ]
+        for i, other in zip(alike, np.roll(alike, 1), strict=True):
+            swapped[i] = own[other]
+
+    def answers(some: Sequence[Attempts]) -> np.ndarray:
+        moves = [[task.first_turn(each.tokens)[1] for each in group.rollouts] for group in some]
+        return np.array([[without_marks(m or b"").hex() for m in row] for row in moves])
+
+    table = {}
+    for name, traces in {
+        "same": own,
+        "swapped": swapped,
+        "cut": [[b""] * len(t) for t in own],
+    }.items():
+        again = subject.attempt("again", [[t + bytes([END_THINK]) for t in row] for row in traces])
+        table[f"{name}_trace_accuracy"] = solved(again).mean(axis=1)
+        table[f"{name}_trace_changes_answer"] = (answers(again) != answers(groups)).mean(axis=1)
+    for name in ("swapped", "cut"):
+        table[f"{name}_trace_cost"] = table["same_trace_accuracy"] - table[f"{name}_trace_accuracy"]
+    return table
+
+
+def _measure(subject: Subject, rank: Ranker | None) -> dict[str, np.ndarray]:
+    """Each puzzle's mean over its rollouts that closed their trace; NaN where there is none."""
+    rows = []
+    for group in subject.attempts:
+        turns = [subject.task.first_turn(each.tokens) for each in group.rollouts]
+        trees = [(lines_of(trace), move) for trace, move in turns if trace is not None]
+        found = [shape(lines) | content(group.problem, lines, move, rank) for lines, move in trees]
+        names = [*shape([]), *content(group.problem, [], None, None)]
+        values = {name: [each[name] for each in found if each[name] is not None] for name in names}
+        means = {name: np.mean(some) if some else np.nan for name, some in values.items()}
+        rows.append(means | {"closed": len(trees) / len(turns)})
+    table = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+    return {"accuracy": solved(subject.attempts).mean(axis=1)} | table | dependence(subject)

@@ -1,0 +1,64 @@
+"""Math problems as a task: one turn, judged by its final answer."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from chesslm.data.answers import final_answer, is_same
+from chesslm.data.problems import MathProblem, load_problems
+from chesslm.data.vocabulary import Tokenizer
+from chesslm.runs.folder import read_result
+from chesslm.tasks.protocol import Outcome, Response
+from chesslm.tasks.settings import TracesSettings
+
+
+class MathTask:
+    def __init__(self, card: dict[str, Any]) -> None:
+        self.tokenizer = Tokenizer(card["vocabulary"])
+        self.vocab_size, self.pause_tokens = self.tokenizer.size, (self.tokenizer.eos,)
+        self.commonest_answer = ""
+
+    def load(self, folder: Path, split: str) -> list[MathProblem]:
+        self.commonest_answer = read_result(folder, "problems")["commonest_answer"]
+        problems = load_problems(folder, split)
+        if split == "sft" and not problems:
+            return [problem for problem in load_problems(folder, "train") if problem.solution]
+        return problems
+
+    def prompt(self, problem: MathProblem) -> list[int]:
+        return self.tokenizer.prompt(problem.question)
+
+    def token_limit(self, problem: MathProblem) -> float:
+        return math.inf
+
+    def reply(self, problem: MathProblem, response: Sequence[int]) -> None:
+        return None
+
+    def judge(self, problem: MathProblem, response: Sequence[int]) -> Outcome:
+        if response[-1] != self.tokenizer.eos:
+            return Outcome("truncated", 0.0)
+        answer = final_answer(self.tokenizer.decode_all([response])[0])
+        if answer is None:
+            return Outcome("malformed", 0.0)
+        return Outcome("solved", 1.0) if is_same(answer, problem.answer) else Outcome("wrong", 0.0)
+
+    def demonstrate(self, problems: list[MathProblem], settings: TracesSettings) -> list[Response]:
+        solutions = self.tokenizer.encode_all([problem.solution for problem in problems])
+        return [[([*tokens, self.tokenizer.eos], True)] for tokens in solutions]
+
+    def labels(self, problem: MathProblem) -> dict[str, Sequence[str]]:
+        level = [problem.level] if problem.level else []
+        return {"source": [problem.source], "level": level, "theme": sorted(self.skills(problem))}
+
+    def skills(self, problem: MathProblem) -> frozenset[str]:
+        return frozenset(filter(None, problem.skills.split(",")))
+
+    def cluster(self, problem: MathProblem) -> str:
+        return problem.id
+
+    def baselines(self, problem: MathProblem) -> dict[str, float]:
+        return {"commonest_answer": float(problem.answer == self.commonest_answer)}
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self.tokenizer.decode_all([ids], skip_special=False)[0]

@@ -1,0 +1,36 @@
+# @package _global_
+# The study's math recipe, for a cluster: one trunk, and 14 branches annealed over 5B tokens each.
+# Download the data sets named below into data/. The model has OLMo-2's dimensions in Qwen3's layout.
+out: out/math_paper
+task: math
+primary: table
+sizes: [1.5b]
+budgets: [1.5e10, 2.5e10, 3.5e10, 4.5e10, 5.5e10, 6.5e10, 7.5e10, 8.5e10, 1.05e11, 1.25e11, 1.45e11, 1.65e11, 1.85e11, 2.05e11]
+cooldown:
+  tokens: 5e9
+  data: {input: [data/dolma3-anneal], tokens: 5.1e9}
+text:
+  input: [data/nemotron-cc-math-v1, data/dolma3]
+  weights: [0.7, 0.3]
+  tokens: 2.01e11
+  tokenizer: allenai/OLMo-2-0425-1B
+  vocab_size: 100278  # that tokenizer's, for the dry run's estimates
+  val_share: 0.0001
+problems:
+  input: [data/gsm8k-train, data/math-train, data/deepscaler]
+  test: [data/gsm8k-test, data/math500]
+  worked: [data/numinamath-cot]
+  val_share: 0.02
+  test_share: 0.02
+pretrain:
+  optimizer: adamw
+  packing: windows
+  context: 4096
+  batch_tokens: 2097152
+  lr: 4e-4
+  weight_decay: 0.033
+  warmup_tokens: 2e9
+traces: {format: text, examples: 859490}
+sft: {epochs: 1, batch_examples: 512, context: 4096, lr: 1e-5, warmup_share: 0.03}
+rl: {steps: 3000, prompts: 128, lr: 1e-6, warmup_steps: 50, max_new_tokens: 3584, eval_every: 250}
+eval: {temperature: 0.7}

@@ -1,0 +1,17 @@
+# @package _global_
+# One model, tuned on three formats for equal tokens: does reflection correct mistakes?
+defaults:
+  - _laptop
+  - _self_
+
+out: out/reflection
+sizes: [300k]
+budgets: [3.2e6]
+sweep:
+  traces.format: [answer, tree, reflection]
+traces: {examples: 8000}
+sft: {tokens: 1.2e6, lr: 2e-3}
+rl: {lr: 4e-4, eval_every: 90}
+eval: {limit: 256}
+analyses: {reflection: '*=reflection'}
+analyze: {source: mined}

@@ -1,0 +1,75 @@
+"""Estimate a chess model's Elo, with a 95% interval, from games against limited Stockfish.
+
+The scale is Stockfish's UCI_Elo, which begins at 1320 and is calibrated on slower games.
+"""
+
+import argparse
+import json
+import math
+import sys
+
+import chess
+import chess.engine
+import numpy as np
+from tqdm import trange
+
+from chesslm.measure.passk import interval
+
+MAX_PLIES = 400  # then it is a draw
+
+
+def play(
+    model: chess.engine.SimpleEngine, rival: chess.engine.SimpleEngine, number: int, seconds: float
+) -> tuple[float, str]:
+    """The model's score in one game, and what it last said. Colours alternate."""
+    board, colour, said = chess.Board(), number % 2 == 0, ""
+    while not board.is_game_over(claim_draw=True) and board.ply() < MAX_PLIES:
+        engine = model if board.turn == colour else rival
+        limit = chess.engine.Limit(time=seconds if engine is rival else None)
+        played = engine.play(board, limit, game=number, info=chess.engine.INFO_BASIC)
+        said = played.info.get("string", said) if engine is model else said
+        assert played.move is not None
+        board.push(played.move)
+    return (float(board.turn != colour) if board.is_checkmate() else 0.5), said
+
+
+def rating(score: float, rival: int) -> int | None:
+    """None where there is no bound: after losing every game, say."""
+    return round(rival + 400 * math.log10(score / (1 - score))) if 0 < score < 1 else None
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", help="a folder that holds a chess model")
+    parser.add_argument("--games", type=int, default=100)
+    parser.add_argument("--elo", type=int, default=1320, help="Stockfish's UCI_Elo")
+    parser.add_argument("--seconds", type=float, default=0.05, help="for each of Stockfish's moves")
+    parser.add_argument("--engine", default="stockfish")
+    arguments = parser.parse_args()
+    if arguments.games < 1:
+        parser.error("--games must be 1 or more")
+    command = [sys.executable, "-m", "chesslm", "uci", f"init={arguments.model}"]
+    try:
+        with (
+            chess.engine.SimpleEngine.popen_uci(arguments.engine) as rival,
+            chess.engine.SimpleEngine.popen_uci(command, timeout=300) as model,
+        ):
+            rival.configure({"UCI_LimitStrength": True, "UCI_Elo": arguments.elo})
+            numbers = trange(arguments.games, unit="game", leave=False, disable=None)
+            games = [play(model, rival, number, arguments.seconds) for number in numbers]
+    except (OSError, chess.engine.EngineError) as error:
+        sys.exit(f"error: {error}")
+    scores = np.array([score for score, _ in games])
+    ends = interval(scores, [str(number) for number in range(len(scores))])
+    _, illegal, _, moves, *_ = games[-1][1].split()
+    result = {
+        "elo": rating(scores.mean(), arguments.elo),
+        "elo_ci": [rating(end, arguments.elo) for end in ends],
+        **{name: int((scores == x).sum()) for name, x in (("won", 1), ("drawn", 0.5), ("lost", 0))},
+        "raw_illegal_rate": int(illegal) / int(moves),
+    }
+    print(json.dumps(result))
+
+
+if __name__ == "__main__":
+    main()
