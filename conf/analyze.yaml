@@ -1,6 +1,7 @@
 # Show what RL changed, whether reflection corrects mistakes, and how skills combine.
 defaults:
   - _runtime
+  - _tracking
   - _self_
 
 analysis: ???  # policy, traces, reflection, skills or module:function

@@ -1,6 +1,7 @@
 # Score a model on puzzles: pass@k with intervals, by source, rating bin and theme.
 defaults:
   - _runtime
+  - _tracking
   - _self_
 
 init: ???  # a folder that holds a model

@@ -3,6 +3,7 @@
 defaults:
   - _training
   - _runtime
+  - _tracking
   - _self_
   - recipe: null
 

@@ -10,7 +10,7 @@ worked: []  # solutions for SFT alone; without them SFT uses the training proble
 
 source: null  # arithmetic: generate word problems, in place of input
 problems: 10000  # how many to generate, over all splits
-step_shares: [0, 0.5, 0.35, 0.15]  # how they divide into chains of 1, 2, 3 ... steps
+step_shares: [0, 0.4, 0.35, 0.25]  # how they divide into chains of 1, 2, 3 ... steps
 
 val_share: 0.05
 test_share: 0.05

@@ -1,6 +1,7 @@
 # Pick the learning rate whose run does best on validation puzzles.
 defaults:
   - _runtime
+  - _tracking
   - _self_
 
 trials: ???  # a [list] of sft or rl folders that differ only in lr

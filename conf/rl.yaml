@@ -2,6 +2,7 @@
 defaults:
   - _training
   - _runtime
+  - _tracking
   - _self_
 
 init: ???  # a folder that holds a model, usually sft's; also the reference for the KL

@@ -6,7 +6,7 @@ column: text  # the column that holds the document
 weights: []  # each input's share of the tokens; the mix ends when one runs out. []: all of each
 tokens: null  # stop at about this many; null: at the end of the input
 source: null  # arithmetic: generate worked word problems, in place of input
-step_shares: [0, 0.5, 0.35, 0.15]  # how those divide into chains of 1, 2, 3 ... steps
+step_shares: [0, 0.4, 0.35, 0.25]  # how those divide into chains of 1, 2, 3 ... steps
 
 tokenizer: null  # a Hugging Face tokenizer's folder or hub name, or a text or model folder
 hub_tokenizer: null  # a hub name, even if a folder has the same

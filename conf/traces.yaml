@@ -1,6 +1,7 @@
 # Write worked solutions of the training puzzles, for SFT.
 defaults:
   - _runtime
+  - _tracking
   - _self_
 
 puzzles: ???  # a puzzles or problems folder

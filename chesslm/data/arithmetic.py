@@ -21,7 +21,7 @@ _CHANGES = {
     "*": ("{name} trades each for {n}.", "{name} multiplies them by {n}."),
     "/": ("{name} keeps one in {n}.", "{name} divides them by {n}."),
 }
-_LARGEST = 20
+_LARGEST = 50
 _HELD_OUT_SHARE = 0.1  # of the chains, for each of val and test
 
 

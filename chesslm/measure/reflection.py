@@ -49,7 +49,7 @@ def reflection(subject: Subject) -> Figures:
     before = [each for each in (earlier(subject), *(r.before_rl() for r in rivals)) if each]
     has_rl = "rl" in subject.card
     stages = {"before": before, "after": after} if has_rl else {"before": after}
-    return {stage: _compare(models) for stage, models in stages.items() if models} | {
+    return {stage: compare(models) for stage, models in stages.items() if models} | {
         "training_tokens": {each.name: each.card.get("sft", {}).get("tokens") for each in after},
         "caveats": list(_caveats(after)),
     }
@@ -75,7 +75,7 @@ def revision_rates(revisions: Sequence[Revision]) -> Figures:
     )
 
 
-def _compare(models: Sequence[Subject]) -> Figures:
+def compare(models: Sequence[Subject]) -> Figures:
     """Each method's figures, with its accuracy less reflection's on the same puzzles."""
     methods = [method for model in models for method in _methods(model)]
     own = next((method for method in methods if method.name == "reflection"), None)

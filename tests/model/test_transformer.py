@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -33,6 +35,8 @@ def test_parameter_counts(size):
     assert built == SIZES[size].params
     if size in STUDY_PARAMETERS:
         assert built == STUDY_PARAMETERS[size]
+    elif size == "1.5b":  # OLMo-2 1B, with its own vocabulary
+        assert replace(SIZES[size], vocab_size=100_278).params == pytest.approx(1.48e9, rel=0.005)
     else:
         assert built == pytest.approx(float(size.replace("k", "e3").replace("m", "e6")), rel=0.15)
 
@@ -107,3 +111,19 @@ def test_new_tokens_leave_the_old_logits_alone():
     after = model.logits(*arguments)
     assert after.shape == (3, 85)
     torch.testing.assert_close(after[:, :81], before)
+
+
+def test_a_large_vocabularys_logits_are_not_kept_and_give_the_same_gradient():
+    torch.manual_seed(0)
+    model = Transformer(replace(SIZES["100k"], width=8, vocab_size=100_000, is_tied=False))
+    row, saved = np.random.default_rng(0).integers(100_000, size=300), []
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda x: saved.append(x.numel()) or x, lambda x: x
+    ):
+        ours = model(Batch([Group((), [row])]))
+    assert max(saved) < 1_000_000  # all logits would be 30 million
+    qwen3 = to_transformers(model)
+    theirs = qwen3_logprobs(qwen3, row)
+    (ours.sum() + theirs.sum()).backward()
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(model.head.weight.grad, qwen3.lm_head.weight.grad)

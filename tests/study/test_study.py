@@ -149,7 +149,9 @@ def test_mistakes_are_caught_before_anything_runs(word, message, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("name", ["quick", "laptop", "gpu", "paper"])
+@pytest.mark.parametrize(
+    "name", ["quick", "laptop", "gpu", "paper", "reflection", "skills", "math", "math_paper"]
+)
 def test_every_preset_has_a_dry_run(name, capsys):
     cli.run(["study", f"study={name}", "dry_run=true"])
     assert "GB of disk" in capsys.readouterr().out.splitlines()[-1]

@@ -2,20 +2,13 @@ import chess
 import numpy as np
 import pytest
 
-from chesslm.data.puzzle_set import Puzzle, load_puzzles
+from chesslm.data.puzzle_set import load_puzzles
 from chesslm.rules import tokens
 from chesslm.rules.position import from_uci, to_uci
 from chesslm.tasks import chess_traces, rewards
 from chesslm.tasks.chess import ChessTask
+from tests.puzzles import LEGAL, make_puzzle
 
-
-def make_puzzle(history, solution, rating=None):
-    moves = tokens.split_moves(from_uci(f"{history} {solution}".split()))
-    cut = len(history.split())
-    return Puzzle("p", "val", "lichess", rating, (), b"".join(moves[:cut]), tuple(moves[cut:]))
-
-
-LEGAL = make_puzzle("e2e4 e7e5 g1f3 d7d6 f1c4 c8g4 b1c3 g7g6 f3e5 g4d1", "c4f7 e8e7 c3d5")
 BLACK_CASTLES = make_puzzle("e2e4 e7e5 g1f3 g8f6 f1c4 f8c5 d2d3", "e8g8")
 ONE_MATE = make_puzzle("e2e4 e7e5 d1f3 a7a6 f1c4 a6a5 g1h3 a5a4 h3g5 a4a3", "f3f7")
 PROMOTES = make_puzzle("a2a4 b7b5 a4b5 a7a6 b5a6 c8b7 a6b7 b8c6", "b7a8q")
