@@ -11,3 +11,4 @@ style: null  # how a chess model answers: base, answer or tree; null: base for 8
 tokens: null  # its pretraining tokens, which a fit needs; null: from a name like model_20m_16B
 games: null  # a games or text folder on whose validation split to measure its loss
 val_tokens: 2e6  # most validation tokens to score
+context: 1024  # of the windows of val_loss_windowed

@@ -15,6 +15,6 @@ vocab_size: 4096  # of the tokenizer that is trained on the spot if none is give
 exclude: []  # problems folders: documents that overlap their val or test questions are dropped
 val_share: 0.002
 val: null  # a text folder whose validation documents and tokenizer to take, so that losses compare
-max_document_tokens: 4096  # longer documents are cut into pieces of this length
+context: 1024  # longer documents are cut into pieces; pretrain's context must be no less
 shard_tokens: 1e8  # a stopped run goes on from its last whole shard
 seed: 0  # for source

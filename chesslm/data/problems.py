@@ -58,6 +58,9 @@ def prepare_problems(settings: ProblemsSettings, folder: Folder) -> Result:
         for problem in problems:
             if not (problem.solution if split == "sft" else problem.answer):
                 skipped["no_answer"] += 1
+            elif own.get(problem.id, problem).source != problem.source != "table":
+                sources = f"{own[problem.id].source} and {problem.source}"
+                raise UserError(f"{sources} share problems. Score each from a folder of its own.")
             elif problem.id in own:
                 skipped["duplicate"] += 1
             elif held_out.found_in(f"{problem.question} {problem.solution}"):

@@ -173,7 +173,7 @@ class TextSettings(WriterSettings):
     exclude: Inputs
     val_share: Annotated[float, Field(ge=0, lt=1)]
     val: OptionalInput
-    max_document_tokens: Count
+    context: Count
     shard_tokens: Count
     seed: Natural
 

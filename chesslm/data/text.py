@@ -26,7 +26,7 @@ from chesslm.data.vocabulary import (
 )
 from chesslm.runs import files, tables
 from chesslm.runs.errors import UserError
-from chesslm.runs.folder import Folder, Result, digest_of, read_manifest, read_result
+from chesslm.runs.folder import Folder, Result, digest_of, read_result
 
 SPLITS = ("train", "val")
 _DOCUMENTS_AT_ONCE = 512
@@ -69,7 +69,7 @@ def prepare_text(settings: TextSettings, folder: Folder) -> Result:
             if kind not in SPLITS:
                 counts[kind] += 1
                 continue
-            waiting[kind] += _pieces(tokens, settings.max_document_tokens)
+            waiting[kind] += _pieces(tokens, settings.context)
             bar.update(len(tokens))
             if len(waiting["train"]) >= _DOCUMENTS_AT_ONCE:
                 flush()
@@ -86,6 +86,7 @@ def prepare_text(settings: TextSettings, folder: Folder) -> Result:
     return sizes | {
         "tokens": sizes["train_tokens"] + sizes["val_tokens"],
         "tokens_by_input": state["tokens"],
+        "val_share": read_result(settings.val)["val_share"] if settings.val else settings.val_share,
         "vocab_size": tokenizer.size,
         "skipped": counts,
         "excluded": [digest_of(path) for path in settings.exclude],
@@ -122,7 +123,7 @@ def _documents(
     texts: Iterator[str], settings: TextSettings, tokenizer: Tokenizer, held_out: list[Ngrams]
 ) -> Iterator[Document]:
     # Another folder's validation documents must stay out of training here too.
-    val_share = read_manifest(settings.val)["settings"]["val_share"] if settings.val else None
+    val_share = read_result(settings.val)["val_share"] if settings.val else None
     while batch := list(itertools.islice(texts, _DOCUMENTS_AT_ONCE)):
         for text, tokens in zip(batch, tokenizer.documents(batch), strict=True):
             place = zlib.crc32(text.encode()) / 2**32

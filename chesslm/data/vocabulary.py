@@ -2,6 +2,7 @@
 
 A text folder and every model made from it hold one `vocabulary.json`: a Hugging Face `tokenizer`,
 the ids `bos` (or null) and `eos`, and the `prompt`, in which a question replaces `{question}`.
+An imported model may also have `other_ends`: further ids that end a response.
 """
 
 import json
@@ -40,6 +41,7 @@ class Tokenizer:
         import tokenizers
 
         self._vocabulary, self.eos = vocabulary, vocabulary["eos"]
+        self.ends = (self.eos, *vocabulary.get("other_ends", ()))
         self._tokenizer = tokenizers.Tokenizer.from_str(json.dumps(vocabulary["tokenizer"]))
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
@@ -98,7 +100,9 @@ def load_vocabulary(name: str, **where: Any) -> Vocabulary:
     prompt = f"{loaded.bos_token or ''}{QUESTION}\n"
     if loaded.chat_template:
         chat = [{"role": "user", "content": QUESTION}]
-        prompt = loaded.apply_chat_template(chat, tokenize=False, add_generation_prompt=True)
+        # Llama 3.2's template would otherwise hold today's date; this is Llama 3.1's.
+        keys = {"add_generation_prompt": True, "date_string": "26 Jul 2024"}
+        prompt = loaded.apply_chat_template(chat, tokenize=False, **keys)
     return {
         "tokenizer": json.loads(loaded.backend_tokenizer.to_str()),
         "bos": loaded.bos_token_id,

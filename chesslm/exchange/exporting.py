@@ -41,6 +41,8 @@ def export_model(settings: ExportSettings, folder: Folder) -> Result:
     config = {
         f"{name}_token_id": getattr(tokenizer, f"{name}_token_id") for name in ("bos", "eos", "pad")
     }
+    if vocabulary and vocabulary.get("other_ends"):
+        config["eos_token_id"] = [vocabulary["eos"], *vocabulary["other_ends"]]
     config["max_position_embeddings"] = card.get("context", DEFAULT_CONTEXT)
     transformers.logging.disable_progress_bar()
     converted = to_transformers(model, **config, **({"rope_parameters": rope} if rope else {}))
@@ -124,9 +126,10 @@ def _model_card(settings: ExportSettings, card: Card) -> Iterator[str]:
     yield f"\n## Loss\n\nValidation loss before any tuning: {loss}.\n\n## Scores\n"
     scores = [row for path in settings.scores for row in _scores(path, card)]
     if kind_of(settings.init) == "rl":
+        run = read_result(settings.init)
         scores += [
-            _score_row("val, during RL", point)
-            for point in read_result(settings.init)["curve"]
+            _score_row(f"val, during RL{_doubt(run)}", point)
+            for point in run["curve"]
             if point["weights_sha256"] == card["weights_sha256"]
         ]
     yield (
@@ -143,9 +146,12 @@ def _scores(path: Path, card: Card) -> Iterator[str]:
     ]
     if not own:
         raise UserError(f"{path} scores other weights than these.")
-    doubt = ", perhaps seen in training" if result["may_be_contaminated"] else ""
     for source, part in own[0]["by_source"].items():
-        yield _score_row(f"{result['split']}, {source} ({part['puzzles']:,}){doubt}", part)
+        yield _score_row(f"{result['split']}, {source} ({part['puzzles']:,}){_doubt(result)}", part)
+
+
+def _doubt(result: Result) -> str:
+    return ", perhaps seen in training" if result["may_be_contaminated"] else ""
 
 
 def _score_row(name: str, score: dict[str, Any]) -> str:

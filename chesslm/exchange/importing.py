@@ -22,6 +22,7 @@ from chesslm.rules import tokens
 from chesslm.runs import files
 from chesslm.runs.errors import UserError
 from chesslm.runs.folder import Folder, Result, kind_of, read_result
+from chesslm.runs.settings import as_list
 
 EXPORTED_CARD = "chesslm.json"
 _WANTED_FILES = ("*.json", "*.safetensors", "*.jinja", "*.txt", "*.model")
@@ -43,15 +44,19 @@ def import_model(settings: ImportSettings, folder: Folder) -> Result:
     seen = settings.tokens or card["pretraining"]["tokens"]
     facts = card["pretraining"] | {"params": model.shape.params, "tokens": seen}
     facts["flops"] = seen and training_flops(model.shape.params, seen)
+    is_tuned = card["style"] not in ("base", "text") or bool(card.keys() & {"sft", "rl"})
+    if settings.games and is_tuned:
+        raise UserError("This model has been tuned, so its loss is not a pretraining loss.")
     if settings.games:
         read_result(settings.games, "games", "text")
         if _tokenizer_of(read_vocabulary(settings.games)) != _tokenizer_of(card["vocabulary"]):
             raise UserError(f"{settings.games} is not in this model's tokens.")
         rows = validation_games(settings.games, settings.val_tokens)
         model.to(runtime.device)
-        facts |= validation_losses(model, runtime, settings.games, rows, card["context"])
+        facts |= validation_losses(model, runtime, settings.games, rows, settings.context)
     return facts | {
         "style": card["style"],
+        "is_tuned": is_tuned,
         **card["imported"],
         "synthetic": card["synthetic"],
         "weights_sha256": save_model(folder.path, model, card | {"pretraining": facts}),
@@ -91,7 +96,7 @@ def _convert(path: Path, origin: str | None) -> tuple[Transformer, Card]:
     seen = round(float(in_name[1]) * 1e9) if in_name else None
     card = {
         "style": style if is_chess else "text",
-        "vocabulary": None if is_chess else read_vocabulary(path) or load_vocabulary(str(path)),
+        "vocabulary": None if is_chess else read_vocabulary(path) or _vocabulary(path, theirs),
         "context": theirs.config.max_position_embeddings,
         "pretraining": {"model": "imported", "tokens": seen},
         "synthetic": False,
@@ -130,6 +135,12 @@ def _load(path: Path) -> Any:
     if report["missing_keys"]:  # transformers would fill them with random numbers
         raise UserError(f"{path} lacks weights, such as {min(report['missing_keys'])}.")
     return theirs
+
+
+def _vocabulary(path: Path, theirs: Any) -> dict[str, Any]:
+    vocabulary = load_vocabulary(str(path))
+    ends = as_list(theirs.generation_config.eos_token_id)
+    return vocabulary | {"other_ends": [end for end in ends if end != vocabulary["eos"]]}
 
 
 def _token_ids(path: Path) -> dict[str, int]:

@@ -26,6 +26,7 @@ class ImportSettings(WriterSettings, RuntimeSettings):
     tokens: Count | None
     games: OptionalInput
     val_tokens: Count
+    context: Count
 
     @model_validator(mode="before")
     @classmethod

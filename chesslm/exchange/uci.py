@@ -11,6 +11,9 @@ from chesslm.exchange.player import Player
 from chesslm.exchange.settings import UciSettings
 from chesslm.model.runtime import Runtime
 
+# Front ends set these, and some refuse an engine that lacks them.
+_IGNORED_OPTIONS = ("Hash", "Threads", "Move Overhead")
+
 
 def serve(settings: UciSettings) -> None:
     engine = Engine(settings)
@@ -34,7 +37,10 @@ class Engine:
         match words:
             case ["uci"]:
                 yield f"id name chesslm {' '.join(self.settings.init.resolve().name.split())}"
-                yield from ("id author chesslm", "uciok")
+                yield "id author chesslm"
+                for name in _IGNORED_OPTIONS:
+                    yield f"option name {name} type spin default 1 min 0 max 1000000"
+                yield from ("option name Ponder type check default false", "uciok")
             case ["isready"]:
                 yield "readyok"
             case ["ucinewgame"]:

@@ -51,6 +51,7 @@ def analyse(
     labels = {
         "synthetic data": any(run.last.synthetic for run in runs),
         "validation puzzles": any(run.last.split == "val" for run in runs),
+        "may be contaminated": any(run.last.may_be_contaminated for run in runs),
         "unfinished": bool(missing),
     }
     result: Result = {

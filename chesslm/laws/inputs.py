@@ -21,7 +21,17 @@ MAIN_ARM = "main"
 _REQUIRED = ("run", "params", "tokens", "val_loss", "rl_flops", "accuracy")
 _SOURCES = ("mined", "lichess", "generated", "table", "test_table", "test_table_2", "test_table_3")
 _SETS = tuple(f"accuracy_{source}" for source in _SOURCES)
-_WORDS = ("run", "trunk", "seed", "arm", "probe", "val_set", "split", "synthetic")
+_WORDS = (
+    "run",
+    "trunk",
+    "seed",
+    "arm",
+    "probe",
+    "val_set",
+    "split",
+    "synthetic",
+    "may_be_contaminated",
+)
 _COUNTS = ("params", "tokens", "rl_flops", "sft_flops", "rollouts")
 _FIXED_WITHIN_A_RUN = ("params", "tokens", "val_loss", "trunk", "probe", "val_set", "split")
 
@@ -51,6 +61,7 @@ class Row(BaseModel):
     chance: Share | None = None
     split: str | None = None
     synthetic: bool = False
+    may_be_contaminated: bool = False
     sets: dict[str, Share] = {}  # accuracy on each test set
 
 

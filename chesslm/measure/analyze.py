@@ -53,7 +53,10 @@ class Subject:
     ) -> list[Attempts]:
         """New rollouts of each puzzle. One `purpose` gives every model the same random numbers."""
         settings, groups = self.settings, []
-        sampling = Sampling(settings.samples, settings.temperature, settings.max_new_tokens)
+        forced = max(len(start) for row in starts or [[()]] for start in row)  # takes no room
+        sampling = Sampling(
+            settings.samples, settings.temperature, settings.max_new_tokens + forced
+        )
         for chunk in in_chunks(range(len(self.problems)), purpose):
             problems = [self.problems[i] for i in chunk]
             seeds = [seed_of(settings.seed, purpose, problem.id) for problem in problems]

@@ -35,7 +35,8 @@ def mean(name: str, cases: Cases) -> Figures:
     totals = np.bincount(np.unique(clusters, return_inverse=True)[1], weights=values - middle)
     error = np.sqrt(count / (count - 1) * totals @ totals) / len(values)
     half = float(special.stdtrit(count - 1, 0.975) * error)
-    return _figure(name, middle, [middle - half, middle + half])
+    # Values that are all alike, as when neither of two models solves any puzzle, bound nothing.
+    return _figure(name, middle, [middle - half, middle + half] if np.ptp(values) else None)
 
 
 def resampled(clusters: Sequence[str], statistics: Callable[[np.ndarray], Figures]) -> Figures:

@@ -14,7 +14,7 @@ from chesslm.measure.analyze import Subject, earlier, others, solved
 from chesslm.measure.estimates import Figures, mean, share
 from chesslm.measure.passk import powers_up_to
 from chesslm.measure.voting import ballots, vote_accuracy
-from chesslm.rules.tokens import SEPARATOR, without_marks
+from chesslm.rules.tokens import CALL_ENV, SEPARATOR, without_marks
 from chesslm.runs.errors import UserError
 from chesslm.tasks.chess import starts_right
 from chesslm.tasks.chess_reflection import read_reflection
@@ -46,9 +46,11 @@ def reflection(subject: Subject) -> Figures:
     if "reflection" not in styles:
         raise UserError("analysis=reflection needs a model tuned on traces format=reflection.")
     after = [subject, *rivals]
+    has_rl = {bool(each.card.get("rl", {}).get("step")) for each in after}
+    if len(has_rl) > 1 or (subject.settings.before and not all(has_rl)):
+        raise UserError("Give models that have all had RL or, without before=, that all have not.")
     before = [each for each in (earlier(subject), *(r.before_rl() for r in rivals)) if each]
-    has_rl = "rl" in subject.card
-    stages = {"before": before, "after": after} if has_rl else {"before": after}
+    stages = {"before": before, "after": after} if all(has_rl) else {"before": after}
     return {stage: compare(models) for stage, models in stages.items() if models} | {
         "training_tokens": {each.name: each.card.get("sft", {}).get("tokens") for each in after},
         "caveats": list(_caveats(after)),
@@ -97,7 +99,7 @@ def compare(models: Sequence[Subject]) -> Figures:
 def _methods(model: Subject) -> Iterator[Method]:
     style, groups, facts = model.card["style"], model.attempts, {"model": model.name}
     rates = revision_rates(list(_reflections(model))) if style == "reflection" else {}
-    yield Method(style, solved(groups).mean(axis=1), _tokens(groups), facts | rates)
+    yield Method(style, solved(groups).mean(axis=1), _tokens(groups).mean(axis=1), facts | rates)
     if style == "tree":
         yield _thinking_again(model)
 
@@ -111,44 +113,55 @@ def _reflections(model: Subject) -> Iterator[Revision]:
 
 
 def _thinking_again(model: Subject) -> Method:
-    """Where the model would stop thinking, it is made to start another line."""
+    """Where the model would stop thinking, it is made to start another line.
+
+    A rollout that never stopped stays the failure that it was, at its full cost.
+    """
     turns = [[model.task.first_turn(each.tokens) for each in g.rollouts] for g in model.attempts]
     starts = [[(trace or b"") + bytes([SEPARATOR]) for trace, _ in row] for row in turns]
+    is_closed_PG = np.array([[trace is not None for trace, _ in row] for row in turns])
     again = model.attempt("think again", starts)
     revisions = [
         _revision(cluster, group, first, model.task.first_turn(rollout.tokens)[1])
         for cluster, group, row in zip(model.clusters, again, turns, strict=True)
-        for rollout, (_, first) in zip(group.rollouts, row, strict=True)
+        for rollout, (trace, first) in zip(group.rollouts, row, strict=True)
+        if trace is not None
     ]
-    first_thoughts_P = np.array([np.mean([len(start) for start in row]) for row in starts])
+    thoughts_PG = np.array([[len(start) for start in row] for row in starts])
+    tokens_PG = np.where(is_closed_PG, thoughts_PG + _tokens(again), _tokens(model.attempts))
     figures = {"model": model.name} | revision_rates(revisions)
-    return Method(
-        "think_again", solved(again).mean(axis=1), first_thoughts_P + _tokens(again), figures
-    )
+    solved_P = (solved(again) & is_closed_PG).mean(axis=1)
+    return Method("think_again", solved_P, tokens_PG.mean(axis=1), figures)
 
 
 def _votes(model: Subject, budget: float | None) -> Iterator[Method]:
-    moves, solved_PG, tokens_P = ballots(model), solved(model.attempts), _tokens(model.attempts)
-    samples = solved_PG.shape[1]
-    for k in powers_up_to(samples)[1:]:
-        accuracy_P = vote_accuracy(moves, solved_PG, k)
-        yield Method(f"vote_of_{k}", accuracy_P, k * tokens_P, {"model": model.name, "votes": k})
-    if budget and 1 <= (votes := budget / tokens_P.mean()) <= samples:
-        # A mix of the two nearest whole numbers of votes spends exactly the budget.
+    """Every voter pays for a first move, and only the winner for the rest."""
+    moves, solved_PG, groups = ballots(model), solved(model.attempts), model.attempts
+    turns = [
+        [[*each.tokens[:-1], CALL_ENV].index(CALL_ENV) + 1 for each in g.rollouts] for g in groups
+    ]
+    ballot_P, samples = np.mean(turns, axis=1), solved_PG.shape[1]
+    rest_P = _tokens(groups).mean(axis=1) - ballot_P
+
+    def method(name: str, votes: float) -> Method:
+        # A mix of the two nearest whole numbers of votes can spend any budget exactly.
         fewer, more = (vote_accuracy(moves, solved_PG, f(votes)) for f in (math.floor, math.ceil))
         mixed_P, facts = fewer + votes % 1 * (more - fewer), {"model": model.name, "votes": votes}
-        yield Method("vote_at_equal_tokens", mixed_P, votes * tokens_P, facts)
+        return Method(name, mixed_P, votes * ballot_P + rest_P, facts)
+
+    yield from (method(f"vote_of_{k}", k) for k in powers_up_to(samples)[1:])
+    if budget and 1 <= (votes := (budget - rest_P.mean()) / ballot_P.mean()) <= samples:
+        yield method("vote_at_equal_tokens", votes)
 
 
 def _revision(cluster: str, group: Attempts, first: bytes | None, final: bytes | None) -> Revision:
+    was_right, is_right = (starts_right(group.problem, move) for move in (first, final))
     changed = without_marks(first or b"") != without_marks(final or b"")
-    return Revision(
-        cluster, *(starts_right(group.problem, move) for move in (first, final)), changed
-    )  # type: ignore[call-arg]
+    return Revision(cluster, was_right, is_right, changed)
 
 
 def _tokens(groups: Sequence[Attempts]) -> np.ndarray:
-    return np.array([np.mean([each.is_sampled.sum() for each in g.rollouts]) for g in groups])
+    return np.array([[each.is_sampled.sum() for each in group.rollouts] for group in groups])
 
 
 def _caveats(models: Sequence[Subject]) -> Iterator[str]:

@@ -38,21 +38,23 @@ def skills(subject: Subject) -> Figures:
         cases = list(compress(zip(clusters, accuracy_P, strict=True), chosen))
         return {"puzzles": len(cases)} | share("accuracy", cases)
 
-    def of_model(model: Subject) -> Figures:
-        accuracy_P = solved(model.attempts).mean(axis=1)
-        leads = list(zip(clusters, accuracy_P - own_P, strict=True))
-        by_group = {
+    def by_group(model: Subject, first: Subject) -> Figures:
+        accuracy_P, first_P = (solved(each.attempts).mean(axis=1) for each in (model, first))
+        leads = list(zip(clusters, accuracy_P - first_P, strict=True))
+        return {
             name: accuracy(accuracy_P, chosen)
-            | ({} if model is subject else mean("lead", compress(leads, chosen)))
+            | ({} if model is first else mean("lead", compress(leads, chosen)))
             for name, chosen in groups.items()
         }
-        figures = {"held_out": model.card.get("held_out", []), "groups": by_group}
-        return (
-            figures
-            | self_knowledge(model)
-            | (exemplars(model) if model.card["style"] == "skill" else {})
-        )
 
+    def of_model(model: Subject) -> Figures:
+        figures = {"held_out": model.card.get("held_out", []), "groups": by_group(model, subject)}
+        if start and (own_start := start if model is subject else model.before_rl()):
+            figures["groups_before_rl"] = by_group(own_start, start)
+        named = exemplars(model) if model.card["style"] == "skill" else {}
+        return figures | self_knowledge(model) | named
+
+    start, labelled = subject.before_rl() if rivals else None, _labelled(subject)
     return {
         "by_count": skill_mix(own_P, sets, strata, clusters),
         **{
@@ -63,7 +65,8 @@ def skills(subject: Subject) -> Figures:
             for key, labels in (("by_skill", sets), ("by_fine_skill", fine))
         },
         "models": {model.name: of_model(model) for model in (subject, *rivals)},
-        "rule_agreement": rule_agreement(_labelled(subject)),
+        "rule_agreement": rule_agreement(labelled),
+        "rule_agreement_on_mates": rule_agreement([p for p in labelled if "mate" in p.themes]),
     }
 
 
@@ -77,7 +80,8 @@ def skill_mix(
 
     `controlled` is by least squares on k and the stratum, at the strata's overall mix. Under
     independence a stratum's accuracy without skills is multiplied by a factor for each skill, taken
-    from the puzzles that need it alone. `excess` is the accuracy less that, on the same puzzles.
+    from the puzzles that need it alone. That gives a figure only for the `predictable` puzzles,
+    whose accuracy is `observed`; `excess` is the difference.
     """
     count_P, names = np.array([_count(each) for each in sets]), sorted(set().union(*sets))
     ks = np.unique(count_P)
@@ -86,15 +90,16 @@ def skill_mix(
     design = np.hstack([in_stratum_PB, count_P[:, None] == ks]).astype(float)
     alone_PS = has_PS & (count_P == 1)[:, None]
     is_measured_S = alone_PS.sum(axis=0) >= _FEWEST_PUZZLES
-    # Where k never varies within a stratum, nothing can tell its effect from the stratum's.
-    is_separable = np.linalg.matrix_rank(design) == design.shape[1] - 1
 
     def statistics(weight_P: np.ndarray) -> Figures:
         def average(values_P: np.ndarray, among_P: np.ndarray) -> float:
             return weight_P[among_P] @ values_P[among_P] / weight_P[among_P].sum()
 
         root_P = np.sqrt(weight_P)
-        effects = np.linalg.lstsq(design * root_P[:, None], accuracy_P * root_P)[0]
+        effects, _, rank, _ = np.linalg.lstsq(design * root_P[:, None], accuracy_P * root_P)
+        is_present = weight_P @ design > 0
+        # Where k never varies within a stratum, nothing can tell its effect from the stratum's.
+        effects[-len(ks) :][~is_present[-len(ks) :] | (rank < is_present.sum() - 1)] = np.nan
         typical = weight_P @ in_stratum_PB @ effects[: -len(ks)] / weight_P.sum()
         bases = [average(accuracy_P, each & (count_P == 0)) for each in in_stratum_PB.T]
         base_P = np.array(bases)[in_stratum_PB.argmax(axis=1)]
@@ -106,7 +111,9 @@ def skill_mix(
         for k, effect in zip(ks, effects[-len(ks) :], strict=True):
             predictable_P = (count_P == k) & np.isfinite(predicted_P) & (k > 1)
             figures |= {
-                f"{k} controlled": typical + effect if is_separable else np.nan,
+                f"{k} controlled": typical + effect,
+                f"{k} predictable": weight_P[predictable_P].sum(),
+                f"{k} observed": average(accuracy_P, predictable_P),
                 f"{k} independent": average(predicted_P, predictable_P),
                 f"{k} excess": average(accuracy_P - predicted_P, predictable_P),
             }
@@ -116,7 +123,11 @@ def skill_mix(
     return {
         str(k): {"puzzles": int((count_P == k).sum())}
         | share("accuracy", compress(cases, count_P == k))
-        | {key.split()[1]: value for key, value in fitted.items() if key.split()[0] == str(k)}
+        | {
+            key.split()[1]: value
+            for key, value in fitted.items()
+            if key.split()[0] == str(k) and "predictable_ci" not in key
+        }
         for k in ks
     }
 
@@ -126,10 +137,8 @@ def exemplars(model: Subject) -> Figures:
     task, clusters = model.task, model.clusters
     true = [task.true_names(puzzle) for puzzle in model.problems]
     commonest = Counter(name for names in true for name in names).most_common(1)[0][0]
-    named_P = [
-        np.mean([named_skill(each.tokens) in names for each in group.rollouts])
-        for group, names in zip(model.attempts, true, strict=True)
-    ]
+    said = [Counter(named_skill(each.tokens) for each in g.rollouts) for g in model.attempts]
+    named_P = [votes.most_common(1)[0][0] in names for votes, names in zip(said, true, strict=True)]
     accuracies = {}
     for task.shown in get_args(Shown):
         groups = model.attempts if task.shown == "named" else model.attempt("attempts")

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import logging
+import re
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 
@@ -15,7 +16,7 @@ from chesslm.data.puzzle_set import Puzzle
 from chesslm.measure.analyze import Subject, earlier, solved
 from chesslm.measure.estimates import Figures, mean, share
 from chesslm.rules.position import Position, to_uci
-from chesslm.rules.tokens import END_THINK, SEPARATOR, split_moves, without_marks
+from chesslm.rules.tokens import END_THINK, MOVE, SEPARATOR, UNK, split_moves, without_marks
 from chesslm.runs.errors import UserError
 from chesslm.tasks.chess import starts_right
 from chesslm.tasks.episodes import Attempts
@@ -24,6 +25,7 @@ Line = tuple[bytes, ...]
 Measures = dict[str, float | None]
 # A game's moves so far -> each legal move's rank, from 0 for the best to 1 for the worst.
 Ranker = Callable[[bytes], dict[str, float]]
+_MOVES = re.compile(b"(?:%b)*" % MOVE.pattern)
 _COVERED_MOVES = 4
 _COUNTS = ("nodes", "depth", "branching", "leaves_per_depth", "first_moves", "dfs_consistency")
 log = logging.getLogger(__name__)
@@ -50,9 +52,13 @@ def trace_shapes(after: Subject) -> Figures:
 
 
 def lines_of(trace: bytes) -> list[Line]:
-    """As written, legal or not. Marks do not tell moves apart."""
-    parts = trace.split(bytes([SEPARATOR]))
-    return [line for part in parts if (line := tuple(map(without_marks, split_moves(part))))]
+    """As written, legal or not. A line's unreadable rest counts as one move, an illegal one."""
+    lines = []
+    for part in filter(None, trace.split(bytes([SEPARATOR]))):
+        end = _MOVES.match(part).end()  # type: ignore[union-attr]
+        rest = [bytes([UNK])] if end < len(part) else []
+        lines.append((*map(without_marks, split_moves(part[:end])), *rest))
+    return lines
 
 
 def shape(lines: Sequence[Line]) -> Measures:
@@ -91,7 +97,7 @@ def content(
             for line in legal
         )
         measures[f"coverage@{k}"] = is_covered if k <= len(targets) else None
-    measures["answer_in_trace"] = answer and any(without_marks(answer) == x[0] for x in lines)
+    measures["answer_in_trace"] = without_marks(answer) in [x[0] for x in lines] if answer else None
     played = [position.legal_prefix(answer or b"")]
     for name, own, ply in (
         ("rank_ply_1", legal, 1),
@@ -137,29 +143,32 @@ def dependence(subject: Subject) -> dict[str, np.ndarray]:
     The same trace is the control: sampling alone changes some answers.
     """
     task, groups = subject.task, subject.attempts
-    own = [[task.first_turn(each.tokens)[0] or b"" for each in group.rollouts] for group in groups]
+    own = [[task.first_turn(each.tokens)[0] for each in group.rollouts] for group in groups]
+    closed = [[trace for trace in row if trace is not None] for row in own]
     # From a puzzle with the same side to move, or every swapped move would be plainly illegal.
-    swapped = list(own)
+    sides = [len(split_moves(puzzle.history)) % 2 for puzzle in subject.problems]
+    swapped = [[None] * len(row) for row in own]
     for side in (0, 1):
-        alike = [
-            i for i, p in enumerate(subject.problems) if len(split_moves(p.history)) % 2 == side
-        ]
+        alike = [i for i, row in enumerate(closed) if row and sides[i] == side]
         for i, other in zip(alike, np.roll(alike, 1), strict=True):
-            swapped[i] = own[other]
+            if i != other:
+                swapped[i] = (closed[other] * len(own[i]))[: len(own[i])]
 
     def answers(some: Sequence[Attempts]) -> np.ndarray:
         moves = [[task.first_turn(each.tokens)[1] for each in group.rollouts] for group in some]
         return np.array([[without_marks(m or b"").hex() for m in row] for row in moves])
 
-    table = {}
-    for name, traces in {
-        "same": own,
-        "swapped": swapped,
-        "cut": [[b""] * len(t) for t in own],
-    }.items():
-        again = subject.attempt("again", [[t + bytes([END_THINK]) for t in row] for row in traces])
-        table[f"{name}_trace_accuracy"] = solved(again).mean(axis=1)
-        table[f"{name}_trace_changes_answer"] = (answers(again) != answers(groups)).mean(axis=1)
+    def is_there(traces: list[list]) -> np.ndarray:
+        return np.array([[trace is not None for trace in row] for row in traces])
+
+    table, cut = {}, [[b""] * len(row) for row in own]
+    for name, traces in (("same", own), ("swapped", swapped), ("cut", cut)):
+        starts = [[(trace or b"") + bytes([END_THINK]) for trace in row] for row in traces]
+        again, counts_PG = subject.attempt("again", starts), is_there(own) & is_there(traces)
+        values = {"accuracy": solved(again), "changes_answer": answers(again) != answers(groups)}
+        for key, values_PG in values.items():
+            means_P = np.ma.array(values_PG, float, mask=~counts_PG).mean(axis=1)
+            table[f"{name}_trace_{key}"] = means_P.filled(np.nan)
     for name in ("swapped", "cut"):
         table[f"{name}_trace_cost"] = table["same_trace_accuracy"] - table[f"{name}_trace_accuracy"]
     return table

@@ -8,6 +8,7 @@ import numpy as np
 from chesslm.measure.analyze import Subject, solved
 from chesslm.measure.estimates import Figures, mean, resampled, share
 from chesslm.rules.tokens import without_marks
+from chesslm.tasks.chess import starts_right
 
 _CONFIDENCE_BINS = 5
 
@@ -48,12 +49,13 @@ def self_knowledge(subject: Subject) -> Figures:
             for row, i in zip(moves, winners, strict=True)
         ]
     )
-    is_solved_P = solved_PG[np.arange(len(moves)), winners]
+    chosen = zip(subject.problems, moves, winners, strict=True)
+    is_right_P = np.array([starts_right(puzzle, row[i]) for puzzle, row, i in chosen])
     voted_P = vote_accuracy(moves, solved_PG, solved_PG.shape[1])
     return (
         share("voted_accuracy", zip(clusters, voted_P, strict=True))
         | mean("voting_gain", zip(clusters, voted_P - solved_PG.mean(axis=1), strict=True))
-        | calibration(confidence_P, is_solved_P, clusters)
+        | calibration(confidence_P, is_right_P, clusters)
     )
 
 

@@ -135,45 +135,55 @@ def _reflection(results: list[Result]) -> Items:
 def _skills(results: list[Result]) -> Items:
     best = max(results, key=lambda result: len(result["models"]))
     counts, about = best["by_count"], tables.about(best)
-    lines = {key: ([*counts.values()], key) for key in ("accuracy", "controlled", "independent")}
+    lines = {
+        key: ([*counts.values()], key)
+        for key in ("accuracy", "controlled", "observed", "independent")
+    }
     x = Axis(
         "Skills needed (puzzles)", names=[f"{k}\n({own['puzzles']})" for k, own in counts.items()]
     )
     caption = (
         "Controlled is at equal source, rating and length. Independent multiplies the effects that "
-        f"skills have alone. {about}"
+        f"skills have alone; observed is the accuracy on the puzzles that it can predict. {about}"
     )
     yield Figure(
         "skill-mix", "Skills at once", caption, x, _ACCURACY, _side_by_side(len(counts), lines)
     )
     with_loss = [result for result in results if "val_loss" in result["pretraining"]]
     if len(with_loss) > 1:
-        for name, axis in (("val_loss", LOSS), ("params", Axis("Parameters", "log"))):
-            series = [
-                each
-                for i, k in enumerate(counts)
-                for each in _series(
-                    [result["pretraining"][name] for result in with_loss],
-                    [
-                        result["by_count"].get(k, {}) | {"name": result["model"]}
-                        for result in with_loss
-                    ],
-                    "accuracy",
-                    legend=f"k = {k}",
-                    colour=COLOURS[i],
-                )
-            ]
-            title = f"Skills at once, against {'loss' if axis is LOSS else 'size'}"
-            caption = "Each run's accuracy on puzzles that need k skills."
-            yield Figure(f"skill-mix-{name}", title, caption, axis, _ACCURACY, series)
+        yield from _skills_across_runs(with_loss)
     bins = next(iter(best["models"].values()))["reliability"]
     series = [Series([0, 1], [0, 1], "dashed", legend="calibrated")]
     series += _series(
         [own["confidence"] for own in bins], bins, "accuracy", legend="model", colour=COLOURS[0]
     )
-    x, y = Axis("Share of votes for the first move", "percent"), Axis("Solved", "percent")
+    x, y = (
+        Axis("Share of votes for the first move", "percent"),
+        Axis("That move is right", "percent"),
+    )
     yield Figure("calibration", "Does it know what it knows?", about, x, y, series)
+    yield tables.skill_mix(results)
     yield from tables.skills(best)
+
+
+def _skills_across_runs(results: list[Result]) -> Items:
+    size = Axis("Parameters", "log")
+    for name, axis, key in (
+        ("loss", LOSS, "accuracy"),
+        ("loss", LOSS, "controlled"),
+        ("size", size, "controlled"),
+    ):
+        x = [result["pretraining"]["val_loss" if axis is LOSS else "params"] for result in results]
+        series = []
+        for i, k in enumerate(results[0]["by_count"]):
+            parts = [each["by_count"].get(k, {}) | {"name": each["model"]} for each in results]
+            series += _series(x, parts, key, legend=f"k = {k}", colour=COLOURS[i])
+            if key == "accuracy":
+                look = {"legend": f"k = {k}, independent", "colour": COLOURS[i], "is_hollow": True}
+                series += _series(x, parts, "independent", **look)
+        title, caption = f"Skills at once against {name}: {key}", "A point for each run and k."
+        if series:
+            yield Figure(f"skill-mix-{name}-{key}", title, caption, axis, _ACCURACY, series)
 
 
 def _other(results: list[Result]) -> Items:

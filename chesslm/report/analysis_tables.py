@@ -32,7 +32,7 @@ def _table(
     name: str, title: str, caption: str, styles: dict[str, str], parts: Iterable[Result]
 ) -> Table:
     """A row for each part, and a column for each key of `styles`."""
-    columns = {words(key).capitalize(): style for key, style in styles.items()}
+    columns = {words(key[0].upper() + key[1:]): style for key, style in styles.items()}
     rows = [[_cell(part, key) for key in styles] for part in parts]
     return Table(name, title, caption, columns, rows, is_wide=len(styles) > 4)
 
@@ -115,21 +115,32 @@ def reflection(results: Sequence[Result]) -> Iterator[Table]:
     )
 
 
+def skill_mix(results: Sequence[Result]) -> Table:
+    styles = {"model": "text", "k": "text", "puzzles": "count", "accuracy": "percent"}
+    styles |= {"controlled": "percent", "predictable": "count", "independent": "percent"}
+    caption = "Excess is the predictable puzzles' accuracy less the prediction, in points."
+    parts = [
+        own | {"model": result["model"], "k": k}
+        for result in results
+        for k, own in result["by_count"].items()
+    ]
+    return _table("skill-mix", "Skill-Mix", caption, styles | {"excess": "signed"}, parts)
+
+
 def skills(result: Result) -> Iterator[Table]:
     models = [own | {"model": name} for name, own in result["models"].items()]
-    styles = {"k": "text", "puzzles": "count", "accuracy": "percent", "controlled": "percent"}
-    styles |= {"independent": "percent", "excess": "signed"}
-    caption = f"Excess is accuracy less the independent prediction, in points. {about(result)}"
-    parts = [own | {"k": k} for k, own in result["by_count"].items()]
-    yield _table("skill-mix", "Skill-Mix", caption, styles, parts)
     parts = [
-        own | {"model": model["model"], "group": name, "was_held_out": name in model["held_out"]}
+        own
+        | {"model": model["model"], "RL": stage, "group": name}
+        | {"was_held_out": name in model["held_out"]}
+        for stage, key in (("before", "groups_before_rl"), ("after", "groups"))
         for model in models
-        for name, own in model["groups"].items()
-        if not name.startswith("k=")
+        for name, own in model.get(key, {}).items()
+        if name == "all"
+        or (not name.startswith("k=") and (model["held_out"] or model is models[0]))
     ]
-    styles = {"model": "text", "group": "text", "was_held_out": "flag", "puzzles": "count"}
-    styles |= {"accuracy": "percent", "lead": "signed"}
+    styles = {"model": "text", "RL": "text", "group": "text", "was_held_out": "flag"}
+    styles |= {"puzzles": "count", "accuracy": "percent", "lead": "signed"}
     caption = "The lead is over the first model, on the same puzzles, in points."
     yield _table("skill-arms", "Tunings, and combinations of skills", caption, styles, parts)
     parts = [

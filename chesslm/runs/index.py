@@ -55,7 +55,7 @@ def read_rows(study: Path) -> list[Row]:
                     "val_accuracy": validation[point["step"]],
                 }
                 | {f"accuracy_{source}": part["pass@1"] for source, part in sources.items()}
-                | {"split": scores["split"], "synthetic": scores["synthetic"]}
+                | {key: scores[key] for key in ("split", "synthetic", "may_be_contaminated")}
             )
     return rows
 

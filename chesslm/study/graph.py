@@ -183,7 +183,7 @@ class Graph:
     def _pretrained(self, run: Run) -> Node:
         keys, cooldown = run.keys(self.settings, "pretrain"), self.settings.cooldown
         if run.imported:
-            shared = {key: keys[key] for key in ("val_tokens", "device", "micro_tokens")}
+            shared = {key: keys[key] for key in ("val_tokens", "context", "device", "micro_tokens")}
             own = {"input": run.imported, "games": self.data.clean_games}
             return self.nodes.add(f"import/{run.name(None)}", "import", shared, run.size, **own)
 

@@ -83,7 +83,7 @@ def list_runs(settings: StudySettings) -> list[Run]:
 
 def _imported_run(settings: StudySettings, folder: Path, point: dict[str, Any]) -> Run:
     facts = read_result(folder, "import")
-    if facts["style"] not in ("base", "text"):
+    if facts["is_tuned"]:
         raise UserError(f"{folder} has been tuned, so its loss is not a pretraining loss.")
     if not facts["tokens"]:
         raise UserError(f"A fit needs the pretraining tokens of {folder}: import it with tokens=.")

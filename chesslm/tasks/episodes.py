@@ -86,10 +86,16 @@ def attempt(
     limit = int(min(sampling.max_new_tokens, max(map(task.token_limit, problems))))
     own = ranks.share(requests)
     sampled = sample(model, runtime, own, limit, sampling.temperature, task.pause_tokens)
-    groups = ranks.gather_shares(sampled)
+    # Each is judged once: under a time limit, two ranks might disagree.
+    judged = [
+        (group, [task.judge(problem, each.tokens) for each in group])
+        for problem, group in zip(ranks.share(problems), sampled, strict=True)
+    ]
     return [
-        Attempts(problem, prompt, group, [task.judge(problem, each.tokens) for each in group])
-        for problem, prompt, group in zip(problems, prompts, groups, strict=True)
+        Attempts(problem, prompt, *found)
+        for problem, prompt, found in zip(
+            problems, prompts, ranks.gather_shares(judged), strict=True
+        )
     ]
 
 

@@ -16,7 +16,7 @@ from chesslm.tasks.settings import TracesSettings
 class MathTask:
     def __init__(self, card: dict[str, Any]) -> None:
         self.tokenizer = Tokenizer(card["vocabulary"])
-        self.vocab_size, self.pause_tokens = self.tokenizer.size, (self.tokenizer.eos,)
+        self.vocab_size, self.pause_tokens = self.tokenizer.size, self.tokenizer.ends
         self.commonest_answer = ""
 
     def load(self, folder: Path, split: str) -> list[MathProblem]:
@@ -36,7 +36,7 @@ class MathTask:
         return None
 
     def judge(self, problem: MathProblem, response: Sequence[int]) -> Outcome:
-        if response[-1] != self.tokenizer.eos:
+        if response[-1] not in self.tokenizer.ends:
             return Outcome("truncated", 0.0)
         answer = final_answer(self.tokenizer.decode_all([response])[0])
         if answer is None:

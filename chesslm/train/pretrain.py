@@ -34,6 +34,9 @@ def pretrain(settings: PretrainSettings, folder: Folder) -> Result:
     games = read_result(settings.games, "games", "text")
     val_games = validation_games(settings.games, settings.val_tokens)
     train_games, vocabulary = Corpus(settings.games, "train"), read_vocabulary(settings.games)
+    if vocabulary and (longest := train_games.lengths.max() - 1) > settings.context:
+        # Their ends would be scored at positions that were never trained on.
+        raise UserError(f"{settings.games} has pieces of {longest} tokens: raise context= to that.")
     learner, parent = _starting_point(settings, runtime, train_games.vocab_size)
     if parent.get("vocabulary", vocabulary) != vocabulary:
         raise UserError(f"{settings.games} is not in the tokens of {settings.init}.")

@@ -10,7 +10,7 @@ per_size:
 text: {tokens: 2e6, vocab_size: 600, val_share: 0.01}
 problems: {problems: 6000, val_share: 0.06, test_share: 0.08}
 pretrain: {batch_tokens: 1024, lr: 5e-3, warmup_tokens: 3e4}
-traces: {format: text, examples: 1500}
+traces: {format: text, examples: 400}
 sft: {epochs: 1, batch_examples: 8, optimizer: muon, lr: 1e-3}
-rl: {steps: 60, prompts: 16, lr: 2e-4, max_new_tokens: 48, eval_every: 20, eval_puzzles: 192, inspect_every: 20}
-eval: {samples: 8}
+rl: {steps: 60, prompts: 24, optimizer: muon, lr: 5e-4, max_new_tokens: 48, eval_every: 20, eval_puzzles: 128, inspect_every: 20}
+eval: {samples: 4}

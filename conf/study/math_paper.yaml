@@ -15,6 +15,7 @@ text:
   tokens: 2.01e11
   tokenizer: allenai/OLMo-2-0425-1B
   vocab_size: 100278  # that tokenizer's, for the dry run's estimates
+  context: 4096
   val_share: 0.0001
 problems:
   input: [data/gsm8k-train, data/math-train, data/deepscaler]

@@ -19,5 +19,5 @@ traces: {format: answer, examples: 4000}
 sft: {lr: 2e-3}
 rl: {lr: 4e-4, eval_every: 90}
 eval: {limit: 256}
-analyses: {skills: '*-s0'}
+analyses: {skills: '*-s?'}
 analyze: {source: mined}

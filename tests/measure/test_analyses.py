@@ -134,6 +134,7 @@ def test_coverage_allows_any_legal_reply_and_stops_at_an_illegal_move():
     found = content("Pa2a3 Ke8e1 Pa3a4 <sep> Bc4xf7+ Ke8e7 Nc3d5#")
     assert [found[f"coverage@{k}"] for k in (1, 2, 3)] == [True, True, None]
     assert (found["illegal_rate"], found["answer_in_trace"]) == (1 / 5, True)
+    assert content("Qd8 <sep> Pa2a3 h4", answer="")["illegal_rate"] == 2 / 3
     found = content("Bc4xf7+ Ke8xf7 Nc3d5#", answer="Pa2a3")
     assert (found["coverage@1"], found["coverage@2"], found["answer_in_trace"]) == (
         True,
@@ -160,10 +161,10 @@ def test_swapping_and_cutting_tell_a_used_trace_from_an_ignored_one(reads_its_tr
         make_puzzle("e2e4 f7f6 d2d4 g7g5", "d1h5"),
     ]
 
-    def write(puzzle, start, _):
+    def write(puzzle, start, i):
         right = tokens.to_text(puzzle.solution[0])
-        if not start:
-            return f"{right} </T> {right} <call_env>"
+        if not start:  # half of its traces never close, and must not count
+            return f"{right} </T> {right} <call_env>" if i else right
         return f"{(start.removesuffix('</T>') or 'Pa2a3') if reads_its_trace else right} <call_env>"
 
     found = {k: v.mean() for k, v in trees.dependence(Scripted("tree", mates, 2, write)).items()}
@@ -191,6 +192,8 @@ def test_reflection_against_rivals_whose_every_rollout_is_known():
     ]
 
     def tree(puzzle, start, i):  # always wrong at first, and right on second thoughts
+        if i == 0 and not start:
+            return "Pa2a3 " * 9  # it never stops thinking, and so gets no second thoughts
         return f"Bc4xf7+ </T> Bc4xf7+ {ENDING}" if start else "Pa2a3 </T> Pa2a3 <call_env>"
 
     found = reflection.compare(
@@ -213,8 +216,8 @@ def test_reflection_against_rivals_whose_every_rollout_is_known():
     }
     assert {key: found["reflection"][key] for key in expected} == pytest.approx(expected)
     again = found["think_again"]
-    assert (found["tree"]["accuracy"], again["accuracy"], again["wrong_to_right"]) == (0, 1, 1)
-    assert again["tokens"] == 4 + len(tokens.from_text(tree(LEGAL, "x", 0)))  # both thoughts count
+    assert (found["tree"]["accuracy"], again["accuracy"], again["wrong_to_right"]) == (0, 4 / 5, 1)
+    assert again["tokens"] == (27 + 4 * (4 + len(tokens.from_text(tree(LEGAL, "x", 1))))) / 5
     assert (found["answer"]["accuracy"], found["vote_of_5"]["accuracy"]) == (2 / 5, 1)
     assert found["vote_of_5"]["less_reflection"] == pytest.approx(3 / 5)
     assert found["vote_at_equal_tokens"]["tokens"] == pytest.approx(found["reflection"]["tokens"])
