@@ -1,6 +1,6 @@
 """Estimate a chess model's Elo, with a 95% interval, from games against limited Stockfish.
 
-The scale is Stockfish's UCI_Elo, which begins at 1320 and is calibrated on slower games.
+The scale is Stockfish's UCI_Elo, which begins near 1320 and is calibrated on slower games.
 """
 
 import argparse
@@ -42,7 +42,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="a folder that holds a chess model")
     parser.add_argument("--games", type=int, default=100)
-    parser.add_argument("--elo", type=int, default=1320, help="Stockfish's UCI_Elo")
+    parser.add_argument("--elo", type=int, help="Stockfish's UCI_Elo; by default its lowest")
     parser.add_argument("--seconds", type=float, default=0.05, help="for each of Stockfish's moves")
     parser.add_argument("--engine", default="stockfish")
     arguments = parser.parse_args()
@@ -54,7 +54,9 @@ def main() -> None:
             chess.engine.SimpleEngine.popen_uci(arguments.engine) as rival,
             chess.engine.SimpleEngine.popen_uci(command, timeout=300) as model,
         ):
-            rival.configure({"UCI_LimitStrength": True, "UCI_Elo": arguments.elo})
+            rival.configure({"UCI_LimitStrength": True})
+            elo = arguments.elo or rival.options["UCI_Elo"].min or 0
+            rival.configure({"UCI_Elo": elo})
             numbers = trange(arguments.games, unit="game", leave=False, disable=None)
             games = [play(model, rival, number, arguments.seconds) for number in numbers]
     except (OSError, chess.engine.EngineError) as error:
@@ -63,8 +65,9 @@ def main() -> None:
     ends = interval(scores, [str(number) for number in range(len(scores))])
     _, illegal, _, moves, *_ = games[-1][1].split()
     result = {
-        "elo": rating(scores.mean(), arguments.elo),
-        "elo_ci": [rating(end, arguments.elo) for end in ends],
+        "rival_elo": elo,
+        "elo": rating(scores.mean(), elo),
+        "elo_ci": [rating(end, elo) for end in ends],
         **{name: int((scores == x).sum()) for name, x in (("won", 1), ("drawn", 0.5), ("lost", 0))},
         "raw_illegal_rate": int(illegal) / int(moves),
     }

@@ -46,7 +46,8 @@ def test_every_move_is_legal_and_the_raw_illegal_ones_are_counted(engine):
 def test_a_game_longer_than_the_context(engine):
     board, rng = chess.Board(), random.Random(0)
     while board.ply() < 401:
-        board.push(rng.choice([m for m in board.legal_moves if not board.gives_check(m)]))
+        quiet = [m for m in board.legal_moves if not (board.gives_check(m) or board.is_capture(m))]
+        board.push(rng.choice(quiet))
     assert play(engine, board).move in board.legal_moves
 
 
@@ -76,12 +77,12 @@ def test_losing_every_game_gives_only_an_upper_bound(pretrained):
         ROOT / "scripts/elo.py",
         pretrained,
         "--games=4",
-        "--elo=3000",
+        "--elo=2800",
         "--seconds=0.01",
     ]
     result = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     assert (result["lost"], result["elo"], result["elo_ci"][0]) == (4, None, None)
-    assert result["elo_ci"][1] > 2500 and 0 < result["raw_illegal_rate"] <= 1
+    assert result["elo_ci"][1] > 2300 and 0 < result["raw_illegal_rate"] <= 1
 
 
 def test_probabilities_are_those_of_the_legal_rollouts(pretrained):
