@@ -1,6 +1,5 @@
 """`chesslm import`: a Hugging Face checkpoint as a model folder, proved to give the same logits."""
 
-import json
 import re
 from pathlib import Path
 from typing import Any
@@ -49,7 +48,10 @@ def import_model(settings: ImportSettings, folder: Folder) -> Result:
         raise UserError("This model has been tuned, so its loss is not a pretraining loss.")
     if settings.games:
         read_result(settings.games, "games", "text")
-        if _tokenizer_of(read_vocabulary(settings.games)) != _tokenizer_of(card["vocabulary"]):
+        ours, theirs = (
+            each or {} for each in (read_vocabulary(settings.games), card["vocabulary"])
+        )
+        if ours.get("tokenizer") != theirs.get("tokenizer"):
             raise UserError(f"{settings.games} is not in this model's tokens.")
         rows = validation_games(settings.games, settings.val_tokens)
         model.to(runtime.device)
@@ -125,13 +127,14 @@ def _load(path: Path) -> Any:
         huggingface.check_supported(
             transformers.AutoConfig.from_pretrained(path, trust_remote_code=False)
         )
-        theirs, report = transformers.AutoModelForCausalLM.from_pretrained(
+        loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
             path, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
         )
     except UserError:
         raise
     except Exception as error:  # transformers and safetensors have many kinds
         raise UserError(f"Cannot load {path}: {str(error).splitlines()[0]}") from None
+    theirs, report = loaded
     if report["missing_keys"]:  # transformers would fill them with random numbers
         raise UserError(f"{path} lacks weights, such as {min(report['missing_keys'])}.")
     return theirs
@@ -149,10 +152,6 @@ def _token_ids(path: Path) -> dict[str, int]:
     if (path / "tokenizer.json").exists():
         return files.read_json(path / "tokenizer.json")["model"]["vocab"]
     return {}
-
-
-def _tokenizer_of(vocabulary: dict[str, Any] | None) -> str | None:
-    return vocabulary and json.dumps(vocabulary["tokenizer"], sort_keys=True)
 
 
 @torch.no_grad()

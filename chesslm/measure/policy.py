@@ -4,6 +4,7 @@ p is the policy before, and q after. Both are over the legal moves, with all mat
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -145,7 +146,7 @@ def _passes(solved_PG: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def _describe(subject: Subject, logprobs: list[np.ndarray], legal: list[float]) -> Figures:
-    shares = _passes(solved(subject.attempts)) | {
+    shares: dict[str, Any] = _passes(solved(subject.attempts)) | {
         "right_move": [np.exp(each[0]) for each in logprobs],
         "legal_move": np.clip(legal, 0, 1),
     }
@@ -159,7 +160,7 @@ def _describe(subject: Subject, logprobs: list[np.ndarray], legal: list[float]) 
 def _pass_changes(before_PG: np.ndarray, after_PG: np.ndarray, clusters: list[str]) -> Figures:
     """Paired. A puzzle is gained if no rollout solved it before and some do now."""
     before, after = _passes(before_PG), _passes(after_PG)
-    was_P, is_P = before_PG.any(axis=1), after_PG.any(axis=1)
+    was_P, is_P = before_PG.sum(axis=1) > 0, after_PG.sum(axis=1) > 0
     figures = share("gained", zip(clusters, is_P & ~was_P, strict=True))
     figures |= share("lost", zip(clusters, was_P & ~is_P, strict=True))
     for name in before:

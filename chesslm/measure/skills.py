@@ -107,7 +107,7 @@ def skill_mix(
         factor_S = np.array([average(accuracy_P, x) / average(base_P, x) for x in known_PS.T])
         factors_PS = np.where(has_PS, np.where(is_measured_S, factor_S, np.nan), 1)
         predicted_P = np.minimum(1, base_P * factors_PS.prod(axis=1))
-        figures = {}
+        figures: Figures = {}
         for k, effect in zip(ks, effects[-len(ks) :], strict=True):
             predictable_P = (count_P == k) & np.isfinite(predicted_P) & (k > 1)
             figures |= {

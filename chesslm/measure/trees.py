@@ -182,7 +182,9 @@ def _measure(subject: Subject, rank: Ranker | None) -> dict[str, np.ndarray]:
         trees = [(lines_of(trace), move) for trace, move in turns if trace is not None]
         found = [shape(lines) | content(group.problem, lines, move, rank) for lines, move in trees]
         names = [*shape([]), *content(group.problem, [], None, None)]
-        values = {name: [each[name] for each in found if each[name] is not None] for name in names}
+        values: dict[str, list] = {
+            name: [each[name] for each in found if each[name] is not None] for name in names
+        }
         means = {name: np.mean(some) if some else np.nan for name, some in values.items()}
         rows.append(means | {"closed": len(trees) / len(turns)})
     table = {name: np.array([row[name] for row in rows]) for name in rows[0]}

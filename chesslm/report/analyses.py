@@ -47,7 +47,7 @@ def _series(x: Iterable[float], parts: Sequence[Result], key: str, **look: Any) 
     return [Series([at for at, _ in known], [p[key] for _, p in known], low=low, high=high, **look)]
 
 
-def _side_by_side(count: int, lines: dict[str, tuple[Sequence[Result], str]]) -> list[Series]:
+def _side_by_side(count: int, lines: dict[str, tuple[list[Result], str]]) -> list[Series]:
     offsets = _APART * (np.arange(len(lines)) - (len(lines) - 1) / 2)
     return [
         series

@@ -108,7 +108,8 @@ class MathNodes:
 
     def other_games(self, label: str, changes: dict[str, Any]) -> Node:
         is_new = "input" in changes
-        keys = self.settings.text | ({"weights": []} if is_new else {}) | changes
+        keys = self.settings.text | {"weights": []} if is_new else self.settings.text
+        keys = keys | changes
         given = None if is_new else self.settings.games
         return self._text(f"text/clean+{label}", keys, given, val=self.clean_games)
 

@@ -27,7 +27,7 @@ class Cost(NamedTuple):
 
 def estimate(graph: Graph) -> dict[str, Cost]:
     is_math = graph.settings.task == "math"
-    vocabulary = {"vocab_size": int(graph.settings.text["vocab_size"])} if is_math else {}
+    vocabulary: Any = {"vocab_size": int(graph.settings.text["vocab_size"])} if is_math else {}
 
     @functools.cache
     def settings_of(name: str) -> Any:

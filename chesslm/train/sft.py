@@ -42,8 +42,8 @@ def finetune(settings: SftSettings, folder: Folder) -> Result:
     runtime = Runtime(settings)
     traces = read_result(settings.traces, "traces")
     stored = pq.read_table(settings.traces / TRACES)
-    sizes = (pc.list_value_length(stored[part]).to_numpy() for part in ("prompt", "response"))
-    lengths = sum(sizes, np.int64(0))
+    lengths = np.add(*(pc.list_value_length(stored[p]).to_numpy() for p in ("prompt", "response")))
+    lengths = lengths.astype(np.int64)
     kept = np.flatnonzero(lengths <= settings.context)
     if not len(kept):
         raise UserError(f"Every trace is longer than context={settings.context}.")
