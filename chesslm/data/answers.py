@@ -6,7 +6,7 @@ from fractions import Fraction
 
 _NUMBER = r"-?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|-?\.\d+"
 _PLAIN = re.compile(
-    rf"\\?\$?({_NUMBER})(?: (?!\w+illion|thousand|hundred)[a-z]{{3,}})*"
+    rf"\\?\$?((?:{_NUMBER})(?:[eE][-+]?\d\d?)?)(?: (?!\w+illion|thousand|hundred)[a-z]{{3,}})*"
 )  # and units
 # Unlike a dollar amount's sign, a closing $ follows no space and has no digit after it.
 _FORMULA = re.compile(r"\$\$([^$]+)\$\$|\$([^$\n]*[^$\s])\$(?!\d)|\\[(\[](.+?)\\[)\]]", re.DOTALL)

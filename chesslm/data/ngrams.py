@@ -1,6 +1,7 @@
 """Whether a text shares a run of words with any of some questions."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
@@ -31,7 +32,7 @@ class Ngrams:
 
 
 def _words(text: str) -> list[str]:
-    return re.findall(r"[^\W_]+", text.casefold())
+    return re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", text).casefold())
 
 
 def _runs(words: list[str], length: int) -> Iterator[tuple[str, ...]]:

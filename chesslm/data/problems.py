@@ -3,6 +3,8 @@
 import dataclasses
 import hashlib
 import itertools
+import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -119,6 +121,9 @@ def _table(path: Path, source: str) -> Iterator[MathProblem]:
         if not cells[_QUESTION]:
             raise UserError(f"{row.where} has no question.")
         solution, answer = cells.get("solution", ""), cells.get("answer", "")
+        answer = answer.replace("−", "-")
+        if row.decimal_comma and re.fullmatch(r"-?[\d.]+,\d+", answer):
+            answer = f"{row.number('answer'):.15g}"
         if "####" in answer:
             solution, answer = solution or answer, marked_answer(answer) or ""
         facts = answer or marked_answer(solution) or "", cells.get("level", "")
@@ -127,6 +132,9 @@ def _table(path: Path, source: str) -> Iterator[MathProblem]:
 
 
 def _problem(source: str, question: str, solution: str, *facts: str) -> MathProblem:
-    question, solution = (text.replace("\r\n", "\n") for text in (question, solution))
+    question, solution = (
+        unicodedata.normalize("NFC", text).replace("\r\n", "\n").replace("\xa0", " ")
+        for text in (question, solution)
+    )
     name = hashlib.sha256(" ".join(question.split()).encode()).hexdigest()[:16]
     return MathProblem(name, source, question, solution, *facts)

@@ -67,6 +67,7 @@ def judged(response, reference):
         ("x = 2^5", "5", False),
         ("It is −5", "5", False),
         ("\\boxed{18}\n\n#### 3. Verification", "18", True),
+        ("#### 1000", "1.00E+03", True),
         ("#### 18 dollars", "18", True),
         ("#### 18 million", "18", False),
         (r"\boxed{0.333333}", r"\frac13", True),
@@ -120,6 +121,17 @@ def test_both_layouts_are_read_and_overlapping_problems_are_dropped(chesslm, tmp
     assert (kept.answer, kept.skills, held.answer) == (r"\frac{1}{2}", "number_theory", "7")
     with pytest.raises(UserError, match="no column question or problem"):
         chesslm("problems", input=write(tmp_path / "x.jsonl", [{"q": 1}]), out=tmp_path / "bad")
+
+
+def test_a_spreadsheets_table_gives_the_same_problems(chesslm, tmp_path):
+    clean, saved = (
+        "question,answer\nZoë owes 7 / 2?,-3.5\n",
+        "Quiz\r\nQuestion;Answer\r\nZoe\u0308\xa0owes 7 / 2?;−3,5\r\n",
+    )
+    for name, table in (("clean", clean), ("saved", saved)):
+        (tmp_path / f"{name}.csv").write_text(table, encoding="utf-8", newline="")
+        chesslm("problems", test=tmp_path / f"{name}.csv", out=tmp_path / name)
+    assert digest_of(tmp_path / "clean") == digest_of(tmp_path / "saved")
 
 
 def test_ngrams_against_a_plain_search():
