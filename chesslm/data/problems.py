@@ -122,7 +122,7 @@ def _table(path: Path, source: str) -> Iterator[MathProblem]:
             raise UserError(f"{row.where} has no question.")
         solution, answer = cells.get("solution", ""), cells.get("answer", "")
         answer = answer.replace("−", "-")
-        if row.decimal_comma and re.fullmatch(r"-?[\d.]+,\d+", answer):
+        if row.decimal_comma and re.fullmatch(r"-?\d[\d.,\s]*", answer):
             answer = f"{row.number('answer'):.15g}"
         if "####" in answer:
             solution, answer = solution or answer, marked_answer(answer) or ""
