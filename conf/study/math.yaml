@@ -1,5 +1,5 @@
 # @package _global_
-# Generated word problems, in about a quarter of an hour on two cores. The results are synthetic.
+# Generated word problems, in under twenty minutes on two cores. All of it is synthetic.
 out: out/math
 task: math
 primary: generated

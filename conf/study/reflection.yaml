@@ -9,9 +9,9 @@ sizes: [300k]
 budgets: [3.2e6]
 sweep:
   traces.format: [answer, tree, reflection]
-traces: {examples: 8000}
-sft: {tokens: 1.2e6, lr: 2e-3}
+traces: {examples: 5000}
+sft: {tokens: 8e5, lr: 2e-3}
 rl: {lr: 4e-4, eval_every: 90}
-eval: {limit: 256}
+eval: {limit: 64}
 analyses: {reflection: '*=reflection'}
-analyze: {source: mined}
+analyze: {source: mined, samples: 8}

@@ -17,7 +17,7 @@ extra:
     rl.hold_out: *held
 traces: {format: answer, examples: 4000}
 sft: {lr: 2e-3}
-rl: {lr: 4e-4, eval_every: 90}
-eval: {limit: 256}
+rl: {steps: 60, lr: 4e-4, eval_every: 60}
+eval: {limit: 64}
 analyses: {skills: '*-s?'}
-analyze: {source: mined}
+analyze: {source: mined, samples: 8}
