@@ -14,6 +14,7 @@ from chesslm.model.store import load_model
 from chesslm.rules import tokens
 from chesslm.runs.errors import UserError
 from chesslm.runs.files import read_json
+from chesslm.runs.tables import read_table
 
 SHAPE = {
     "hidden_size": 32,
@@ -209,3 +210,24 @@ def test_chess_and_text_do_not_mix(chesslm, exported_text, traces, puzzles, tmp_
         chesslm("sft", init=model, traces=traces, out=tmp_path / "sft")
     with pytest.raises(UserError, match="expected problems"):
         chesslm("eval", init=model, puzzles=puzzles, out=tmp_path / "eval")
+
+
+def test_a_released_chat_model_answers_gsm8k_as_it_does_in_transformers(
+    chesslm, real_data, cpu, tmp_path
+):
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    try:
+        chesslm("import", input=name, out=tmp_path)
+    except UserError as error:
+        if "the hub did not give it" not in str(error):
+            raise
+        pytest.skip(str(error))
+    rows = read_table(real_data / "math/gsm8k-test.jsonl.zst", ["question"])
+    question = next(rows).cells["question"]
+    model, card = load_model(tmp_path, cpu)
+    prompt = Tokenizer(card["vocabulary"]).prompt(question)
+    chat = transformers.AutoTokenizer.from_pretrained(name).apply_chat_template(
+        [{"role": "user", "content": question}], add_generation_prompt=True, return_tensors="pt"
+    )
+    ((ours,),) = sample(model, cpu, [Request(prompt, [()], (0,))], 16, 0)
+    assert prompt + ours.tokens == reloaded(name).generate(**chat, max_new_tokens=16)[0].tolist()
