@@ -92,27 +92,16 @@ def reflection(results: Sequence[Result]) -> Iterator[Table]:
     styles = names | {"tokens": "ratio", "accuracy": "percent", "less_reflection": "signed"}
     caption = "The last column is each method's accuracy less reflection's, paired, in points."
     yield _table("reflection", "Reflection and its rivals", caption, styles, parts)
-    rates = (
-        "first_right",
-        "wrong_to_right",
-        "right_to_wrong",
-        "check_is_true",
-        "passes_right",
-        "passes_wrong",
-    )
-    styles = (
-        {"RL": "text", "method": "text"}
-        | dict.fromkeys(rates, "percent")
-        | {"net_correction": "signed"}
-    )
-    styles = {"model": "text"} | styles if len(results) > 1 else styles
-    caption = (
-        "On the first move. A check knows something if it passes right attempts more often than "
-        "wrong ones. Net correction is in points."
-    )
+    names = names if len(results) > 1 else {"RL": "text", "method": "text"}
+    rates = dict.fromkeys(("first_right", "wrong_to_right", "right_to_wrong"), "percent")
+    styles, caption = names | rates | {"net_correction": "signed"}, "On the first move."
     yield _table(
         "corrections", "Corrections", caption, styles, (p for p in parts if "changed" in p)
     )
+    styles = names | dict.fromkeys(("check_is_true", "passes_right", "passes_wrong"), "percent")
+    caption = "A check knows something if it passes right attempts more often than wrong ones."
+    checks = (part for part in parts if part.get("check_is_true") is not None)
+    yield _table("checks", "The stated check", caption, styles, checks)
 
 
 def skill_mix(results: Sequence[Result]) -> Table:
