@@ -60,4 +60,4 @@ def test_the_manuals_own_format_and_measure_plug_in(
     chesslm("sft", init=pretrained, traces="traces", epochs=1, out="sft")
     keys = {"init": "sft", "puzzles": puzzles, "samples": 2, "max_new_tokens": 9}
     found = chesslm("analyze", analysis="my_ideas:response_length", **keys, out="length")
-    assert 1 <= found["tokens_ci"][0] <= found["tokens"] <= 9
+    assert 1 <= found["tokens"] <= 9 and found["sources"]["mined"] > 10

@@ -139,7 +139,7 @@ def test_cosine_runs_have_no_trunk():
         ("sft.epochs=many", "epochs=many"),
         ("pretrain.model=5m", "sets pretrain's model= itself"),
         ("rl.reward=solvd", "choose from progress, solved"),
-        ("primary=lichess", "no such puzzles"),
+        ("primary=lichess", "come from mined"),
         ("eval.samples=0", "samples=0"),
     ],
 )
