@@ -108,10 +108,10 @@ def warn_if_contaminated(card: Card, puzzles: Path) -> bool:
     """Whether the model is not known to be a stranger to these validation and test puzzles."""
     digest = digest_of(puzzles)
     if digest not in card["excluded"]:
-        cause = f"this model's games were not prepared with exclude={puzzles}"
+        cause = f"this model's pretraining data were not prepared with exclude={puzzles}"
     elif set(card.get("tuned_on", [])) - {digest}:
         cause = f"this model was tuned on other puzzles than those of {puzzles}"
     else:
         return False
-    log.warning("Warning: %s, so it may have seen validation and test positions.", cause)
+    log.warning("Warning: %s, so it may have seen what it is scored on.", cause)
     return True
