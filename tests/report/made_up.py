@@ -51,7 +51,7 @@ class Study:
             seen = np.linspace(start, end, 20)
             return [{"tokens": t, "loss": true_loss(params, t) + 0.05} for t in seen]
 
-        self.write(f"trunk/{size}", "pretrain", {}, losses(1e5, 7e5), model=size)
+        self.write(f"trunk/{size}", "pretrain", {"params": params}, losses(1e5, 7e5), model=size)
         facts = {"model": size, "params": params, "tokens": tokens, "flops": 6 * params * tokens}
         facts |= {"val_loss": loss, "val_set": self.val_set}
         self.write(
@@ -62,6 +62,7 @@ class Study:
         health = [{"step": s, "reward": s / 400, "entropy": 1 - s / 80} for s in range(1, 41)]
         self.write(nodes["rl"], "rl", {"curve": curve} if finished else None, health)
         scores = {"curve": curve, "samples": 4, "split": "val", "synthetic": True}
+        scores["may_be_contaminated"] = False
         self.write(nodes["eval"], "eval", scores if finished else None)
         lines = [self.attempt(step, puzzle) for step in STEPS for puzzle in PUZZLES]
         (self.path / nodes["eval"] / "scores.jsonl").write_text("".join(lines))
