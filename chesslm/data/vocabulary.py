@@ -87,12 +87,12 @@ def train_vocabulary(texts: Iterable[str], size: int) -> Vocabulary:
     return {"tokenizer": stored, "bos": 0, "eos": 1, "prompt": f"<bos>{QUESTION}\n"}
 
 
-def load_vocabulary(name: str, **where: Any) -> Vocabulary:
+def load_vocabulary(name: str) -> Vocabulary:
     """Any Hugging Face tokenizer, by folder or hub name. Its chat template makes the prompt."""
     from transformers import AutoTokenizer
 
     try:
-        loaded: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False, **where)
+        loaded: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     except (OSError, ValueError) as error:
         raise UserError(f"Cannot load the tokenizer {name}: {str(error).splitlines()[0]}") from None
     if loaded.eos_token_id is None or not hasattr(loaded, "backend_tokenizer"):

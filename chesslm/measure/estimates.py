@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from chesslm.measure.passk import interval
+from chesslm.measure.passk import interval, variance_of_mean
 
 Figures = dict[str, Any]
 # (cluster, value). None is a case to which the figure does not apply.
@@ -32,8 +32,7 @@ def mean(name: str, cases: Cases) -> Figures:
     if count < 2:
         return _figure(name, float(values.mean()) if count else None, None)
     middle = float(values.mean())
-    totals = np.bincount(np.unique(clusters, return_inverse=True)[1], weights=values - middle)
-    error = np.sqrt(count / (count - 1) * totals @ totals) / len(values)
+    error = np.sqrt(variance_of_mean(values, clusters))
     half = float(special.stdtrit(count - 1, 0.975) * error)
     # Values that are all alike, as when neither of two models solves any puzzle, bound nothing.
     return _figure(name, middle, [middle - half, middle + half] if np.ptp(values) else None)

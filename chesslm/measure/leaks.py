@@ -111,9 +111,8 @@ def _check_traces(path: Path, positions: KeySet, what: str) -> Finding:
             lines = [
                 b"".join(split_moves(line)) for line in (*own.split(bytes([SEPARATOR])), answer)
             ]
-            games = [
-                history + b"".join(Position.after(history).legal_prefix(line)) for line in lines
-            ]
+            position = Position.after(history)
+            games = [history + b"".join(position.legal_prefix(line)) for line in lines]
             games += [b"".join(split_moves(example))] if example else []
             leaks += any(positions.reached_by(*joined(games)))
             total += 1

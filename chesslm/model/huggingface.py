@@ -45,9 +45,9 @@ def to_transformers(model: Transformer, **config: Any) -> Any:
     keys["rope_parameters"] = {"rope_type": "default", "rope_theta": shape.rope_base}
     kind = transformers.Qwen3Config if shape.has_qk_norm else transformers.LlamaConfig
     converted = transformers.AutoModelForCausalLM.from_config(kind(**keys | config))
-    theirs = converted.state_dict()
+    ours, theirs = model.state_dict(), converted.state_dict()
     for name, parts in _pairs(model):
-        pieces = model.state_dict()[name].split([len(theirs[part]) for part in parts])
+        pieces = ours[name].split([len(theirs[part]) for part in parts])
         for part, piece in zip(parts, pieces, strict=True):
             theirs[part].copy_(piece)
     return converted

@@ -108,10 +108,6 @@ def _policy(results: list[Result]) -> Items:
     yield tables.sharpening(results)
 
 
-def _traces(results: list[Result]) -> Items:
-    yield from tables.traces(results)
-
-
 def _reflection(results: list[Result]) -> Items:
     best = results[0]
     for stage in (stage for stage in ("before", "after") if stage in best):
@@ -192,7 +188,7 @@ def _other(results: list[Result]) -> Items:
 
 _SECTIONS: dict[str, tuple[str, Callable[[list[Result]], Items]]] = {
     "policy": ("Policy", _policy),
-    "traces": ("Traces", _traces),
+    "traces": ("Traces", tables.traces),
     "reflection": ("Reflection", _reflection),
     "skills": ("Skills", _skills),
 }

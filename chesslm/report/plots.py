@@ -25,7 +25,6 @@ class Palette:
         self.sizes = sorted(set(sizes))
 
     def __call__(self, params: float, is_hollow: bool = False) -> dict[str, Any]:
-        self.sizes += [params] * (params not in self.sizes)
         colour = COLOURS[self.sizes.index(params) % len(COLOURS)]
         return {"colour": colour, "legend": f"{short(params)} params", "is_hollow": is_hollow}
 

@@ -13,7 +13,7 @@ from chesslm.model.store import load_model
 from chesslm.model.transformer import Transformer
 from chesslm.rules.keys import KeySet, joined
 from chesslm.rules.position import Position
-from chesslm.rules.tokens import BOS, END_THINK, EOS, MAX_MOVE_TOKENS, SEPARATOR
+from chesslm.rules.tokens import END_THINK, EOS, MAX_MOVE_TOKENS, SEPARATOR
 from chesslm.runs.errors import UserError
 from chesslm.runs.seeds import seed_of
 from chesslm.tasks.chess import ChessTask, answer
@@ -64,7 +64,7 @@ def propose_lines(
     proposer: Transformer, runtime: Runtime, puzzles: Sequence[Puzzle], settings: TracesSettings
 ) -> list[list[Line]]:
     """For each puzzle, legal lines sampled from the proposer, with the true line among them."""
-    prompts = [[BOS, *puzzle.history] for puzzle in puzzles]
+    prompts = [ChessTask({"style": "base"}).prompt(puzzle) for puzzle in puzzles]
     positions = [Position.after(puzzle.history) for puzzle in puzzles]
 
     def continuations(stage: str, starts: list[list[bytes]], max_tokens: int) -> list[list[Line]]:
