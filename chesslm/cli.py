@@ -6,11 +6,14 @@ import os
 import re
 import signal
 import sys
+from importlib import resources
 
 import chesslm
 from chesslm import commands
 from chesslm.runs import ranks
 from chesslm.runs.errors import Interrupted, UserError
+from chesslm.runs.settings import WriterSettings
+from chesslm.runs.writer import write_folder
 
 
 def main() -> None:
@@ -48,17 +51,11 @@ def run(arguments: list[str]) -> None:
 
 
 def _execute(name: str, words: list[str]) -> None:
-    from chesslm.runs.folder import write_folder
-    from chesslm.runs.settings import WriterSettings
-
-    command = commands.COMMANDS[name]
-    settings = commands.validate(name, commands.compose(name, words))
-    if command.check and not commands.load(command.check)(settings):
-        return
-    if not isinstance(settings, WriterSettings):
+    command, settings = commands.COMMANDS[name], commands.parse(name, words)
+    if not isinstance(settings, WriterSettings) or settings.is_index:
         commands.load(command.run)(settings)
         return
-    # Loaded late, so that a finished folder answers without importing torch.
+    # Loaded late, so that a refused folder answers without importing torch.
     result = write_folder(name, settings, lambda *args: commands.load(command.run)(*args))
     if result is None or not ranks.is_main():
         return
@@ -68,18 +65,25 @@ def _execute(name: str, words: list[str]) -> None:
         print(json.dumps(result, indent=2))
 
 
+def _conf(name: str) -> str:
+    return (resources.files("chesslm.conf") / f"{name}.yaml").read_text(encoding="utf-8")
+
+
 def _overview() -> str:
-    lines = [
-        f"  {name:9}{commands.defaults_text(name).splitlines()[0].removeprefix('# ')}"
-        for name in commands.COMMANDS
-    ]
-    usage = "usage: chesslm COMMAND key=value ...\n"
-    return "\n".join([usage, *lines, "\n`chesslm COMMAND --help` lists a command's keys."])
+    lines = [f"  {name:9}{_conf(name).splitlines()[0][2:]}" for name in commands.COMMANDS]
+    return "\n".join(
+        [
+            "usage: chesslm COMMAND key=value ...\n",
+            *lines,
+            "\n`chesslm COMMAND --help` lists a command's keys.",
+            "`like=FOLDER` starts from the keys that made a folder, as for debugging one run.",
+        ]
+    )
 
 
 def _keys(name: str) -> str:
     """A command's commented defaults, followed by the shared ones that it includes."""
-    text = commands.defaults_text(name)
+    text = _conf(name)
     shared = [_keys(included) for included in re.findall(r"^  - (_[a-z]+)$", text, re.MULTILINE)]
     own = re.sub(r"^defaults:\n(  - .*\n)+\n?", "", text, flags=re.MULTILINE)
     return "\n".join([own, *shared])

@@ -15,7 +15,7 @@ source: null  # only puzzles from mined, lichess or test_table; null: all, poole
 limit: null  # most puzzles from each source; null: all
 samples: 16  # rollouts for each puzzle: the largest k of pass@k, and the most votes
 temperature: 1.0
-max_new_tokens: 2560  # longest response, replies included
+max_new_tokens: null  # longest response, replies included; null: as in the model's RL, or else 2560
 traces: 16  # policy: the sampled traces to average over, at most samples; 0: an empty trace
 engine: stockfish  # traces: a UCI engine that ranks moves, if it is installed; null: none
 engine_depth: 8

@@ -13,7 +13,7 @@ import chess.engine
 import numpy as np
 from tqdm import trange
 
-from chesslm.measure.passk import interval
+from chesslm.measure.intervals import wilson
 
 MAX_PLIES = 400  # then it is a draw
 
@@ -62,7 +62,7 @@ def main() -> None:
     except (OSError, chess.engine.EngineError) as error:
         sys.exit(f"error: {error}")
     scores = np.array([score for score, _ in games])
-    ends = interval(scores, [str(number) for number in range(len(scores))])
+    ends = wilson(scores, [str(number) for number in range(len(scores))])
     _, illegal, _, moves, *_ = games[-1][1].split()
     result = {
         "rival_elo": elo,

@@ -30,7 +30,9 @@ set -e
 {% endfor %}
 set +e
 export PYTHONPATH={{ launch.code | quote }}${PYTHONPATH:+:$PYTHONPATH}
+{% if job.gpus %}
 export CHESSLM_TASKS_PER_GPU={{ tasks | length }}
+{% endif %}
 export OMP_NUM_THREADS={{ [1, job.cpus // tasks | length] | max }}
 {% if job.nodes > 1 %}
 # Ranks meet at this node's address: Slurm's name for it need not be a host name.
@@ -47,7 +49,7 @@ trap 'stopped_by=TERM; kill -USR1 $(jobs -p) 2>/dev/null' TERM
 pids=()
 {% for arguments, log in tasks %}
 {% if job.nodes > 1 or job.gpus > 1 %}
-srun --kill-on-bad-exit --cpus-per-task={{ job.cpus }} \
+srun --export=ALL --kill-on-bad-exit --cpus-per-task={{ job.cpus }} \
 {% endif %}
 {{ python | quote }} {{ arguments | words }} >>{{ log | quote }} 2>&1 &
 pids+=($!)
@@ -65,7 +67,7 @@ if [[ $status != 0 && $stopped_by == USR1 ]]; then
 {% else %}
     echo "Out of time, and this command would start from nothing: raise its time in the site file."
 {% endif %}
-elif [[ $status != 0 && $stopped_by == TERM ]]; then
+elif [[ $status != 0 ]]; then  # in a grace period, only the tasks may have had the TERM
     scontrol show job "$SLURM_JOB_ID" | grep -q 'PreemptTime=[0-9]' && scontrol requeue "$SLURM_JOB_ID"
 fi
 exit "$status"

@@ -1,8 +1,16 @@
 """Puzzles small enough to work out on paper."""
 
+import re
+
 from chesslm.data.puzzle_set import Puzzle
 from chesslm.rules import tokens
 from chesslm.rules.position import from_uci
+
+
+def from_text(text):
+    names = sorted(tokens.VOCABULARY, key=len, reverse=True)
+    pattern = "|".join(map(re.escape, names)) + r"|\S"
+    return bytes(map(tokens.VOCABULARY.index, re.findall(pattern, text)))
 
 
 def make_puzzle(history, solution, rating=None, source="lichess", themes=()):

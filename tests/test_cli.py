@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from chesslm import cli, commands
+from chesslm.runs import overrides
 
 
 def run(*arguments):
@@ -18,7 +19,7 @@ def run(*arguments):
 @pytest.mark.parametrize("name", commands.COMMANDS)
 def test_defaults_settings_and_help_have_the_same_keys(name, capsys):
     keys = commands.load(commands.COMMANDS[name].settings).model_fields.keys()
-    assert commands.compose(name, []).keys() == keys
+    assert overrides.defaults(name).keys() == keys
     cli.run([name, "--help"])
     text = capsys.readouterr().out
     assert all(key in text for key in keys)
@@ -26,13 +27,13 @@ def test_defaults_settings_and_help_have_the_same_keys(name, capsys):
 
 @pytest.mark.parametrize("path", ["a b/é,(x).pgn", "it's", "${x}", "2e6", "a=b", "x[1]", "a\\b"])
 def test_paths_are_taken_as_typed(path):
-    settings = commands.validate("status", commands.compose("status", [f"input={path}"]))
+    settings = commands.parse("status", [f"input={path}"])
     assert settings.input == Path(path)
 
 
 def test_counts_may_be_typed_as_floats():
     words = ["games=g", "out=o", "tokens=2e6", "model=1B"]
-    settings = commands.validate("pretrain", commands.compose("pretrain", words))
+    settings = commands.parse("pretrain", words)
     assert (settings.tokens, type(settings.tokens), settings.model) == (2_000_000, int, "1b")
 
 

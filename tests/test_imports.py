@@ -7,7 +7,7 @@ import chesslm
 LAYERS = [
     {"__main__", "cli", "__init__"},
     {"study", "report"},
-    {"commands", "train", "exchange"},
+    {"commands", "train", "exchange", "analyses", "verify"},
     {"measure", "laws"},
     {"tasks"},
     {"model", "data"},

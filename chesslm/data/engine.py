@@ -8,9 +8,9 @@ from contextlib import ExitStack, contextmanager
 import chess
 import chess.engine
 
-from chesslm.data.motifs import material
-from chesslm.rules.position import from_uci, to_uci
-from chesslm.rules.tokens import split_moves
+from chesslm.rules.position import from_uci
+from chesslm.rules.pychess import material
+from chesslm.rules.tokens import split_moves, to_uci
 from chesslm.runs.errors import UserError
 
 # Limits of depth, on one thread with a fresh table each game, make the search repeatable.

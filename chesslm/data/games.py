@@ -14,7 +14,6 @@ from tqdm import tqdm
 from chesslm.data import lichess
 from chesslm.data.batches import SPLITS, TRAIN, Batch, Skipped, stored_batches, stored_info
 from chesslm.data.filters import FILTER_KEYS, Quotas, Sieve, with_preset
-from chesslm.data.parallel import ordered_map
 from chesslm.data.puzzle_set import held_out_keys
 from chesslm.data.readers import Source, sources_at
 from chesslm.data.selfplay import selfplay_batches
@@ -24,7 +23,9 @@ from chesslm.rules.keys import KeySet
 from chesslm.rules.tokens import PRETRAIN_VOCAB_SIZE
 from chesslm.runs import files
 from chesslm.runs.errors import UserError
-from chesslm.runs.folder import Folder, digest_of, kind_of, read_result
+from chesslm.runs.folder import digest_of, kind_of, read_result
+from chesslm.runs.threads import ordered_map
+from chesslm.runs.writer import Folder
 
 SHARD_TOKENS = 1 << 28
 log = logging.getLogger(__name__)

@@ -10,8 +10,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from chesslm.data.batches import stored_batches
-from chesslm.data.choosing import apportion
-from chesslm.data.parallel import ordered_map
+from chesslm.data.puzzle_choice import apportion
 from chesslm.data.puzzle_tables import Candidate
 from chesslm.data.settings import PuzzlesSettings
 from chesslm.rules.compiled import as_array
@@ -20,6 +19,7 @@ from chesslm.rules.mates import first_mate
 from chesslm.rules.tokens import split_moves
 from chesslm.runs.errors import UserError
 from chesslm.runs.folder import read_result
+from chesslm.runs.threads import ordered_map
 
 _GAMES_PER_JOB = 16
 

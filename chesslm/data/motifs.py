@@ -8,9 +8,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import chess
-from chess import BISHOP, KING, KNIGHT, PAWN, QUEEN, ROOK, SquareSet
+from chess import KING, PAWN, SquareSet
 
-VALUES = {None: 0, PAWN: 1, KNIGHT: 3, BISHOP: 3, ROOK: 5, QUEEN: 9, KING: 99}
+from chesslm.rules.pychess import material, value_at
 
 
 class Turn(NamedTuple):
@@ -36,17 +36,6 @@ def themes_by_rule(board: chess.Board, solution: Sequence[chess.Move]) -> list[s
         if ply % 2 == 0:
             turns.append(Turn(before, move, board))
     return [name for name, rule in RULES.items() if rule(turns)]
-
-
-def value_at(board: chess.Board, square: chess.Square) -> int:
-    return VALUES[board.piece_type_at(square)]
-
-
-def material(board: chess.Board, side: chess.Color) -> int:
-    return sum(
-        VALUES[piece] * (len(board.pieces(piece, side)) - len(board.pieces(piece, not side)))
-        for piece in (PAWN, KNIGHT, BISHOP, ROOK, QUEEN)
-    )
 
 
 def _their_king(turn: Turn) -> chess.Square:

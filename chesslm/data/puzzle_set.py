@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from chesslm.rules.tokens import split_moves
+from chesslm.rules.tokens import split_moves, to_uci
 from chesslm.runs import tables
 from chesslm.runs.errors import UserError
 from chesslm.runs.folder import read_result
@@ -14,7 +15,7 @@ from chesslm.runs.folder import read_result
 SPLITS = ("train", "val", "test")
 # The study's bins B1 to B5 begin above these ratings.
 RATING_EDGES = (800, 1200, 1600, 2000, 2400)
-_COLUMNS = ("id", "source", "rating", "themes", "history", "solution")
+_COLUMNS = ("id", "source", "rating", "themes", "history", "solution", "game")
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +27,22 @@ class Puzzle:
     themes: tuple[str, ...]
     history: bytes  # move tokens through the opponent's set-up move, without <bos>
     solution: tuple[bytes, ...]  # solver's move, reply, ..., solver's move
+    game: int = 0  # the id of the game that it comes from, or a hash that stands for it
+
+    def solution_in_uci(self) -> list[str]:
+        return to_uci(self.history + b"".join(self.solution))[-len(self.solution) :]
+
+    def record(self) -> dict[str, Any]:
+        """As `chesslm show` prints it, and users' functions get it."""
+        return {
+            "id": self.id,
+            "split": self.split,
+            "source": self.source,
+            "history": " ".join(to_uci(self.history)),
+            "solution": " ".join(self.solution_in_uci()),
+            "rating": self.rating,
+            "themes": list(self.themes),
+        }
 
 
 def split_file(path: Path, split: str) -> Path:
@@ -42,9 +59,9 @@ def stream_puzzles(path: Path, split: str) -> Iterator[Puzzle]:
         raise UserError(f"Puzzles have no split {split!r}. Choose from {', '.join(SPLITS)}.")
     for batch in tables.parquet_batches(split_file(path, split), _COLUMNS):
         rows = zip(*(batch[column].to_pylist() for column in _COLUMNS), strict=True)
-        for name, source, rating, themes, history, solution in rows:
+        for name, source, rating, themes, history, solution, game in rows:
             moves = tuple(split_moves(solution))
-            yield Puzzle(name, split, source, rating, tuple(themes.split()), history, moves)
+            yield Puzzle(name, split, source, rating, tuple(themes.split()), history, moves, game)
 
 
 def held_out_keys(path: Path) -> np.ndarray:

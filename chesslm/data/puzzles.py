@@ -16,9 +16,9 @@ import pyarrow.parquet as pq
 from tqdm import tqdm
 
 from chesslm.data import lichess
-from chesslm.data.batches import Skipped, lichess_id
-from chesslm.data.choosing import choose
+from chesslm.data.batches import Batch, Skipped, lichess_id
 from chesslm.data.mining import mine_puzzles
+from chesslm.data.puzzle_choice import choose
 from chesslm.data.puzzle_set import SPLITS, split_file
 from chesslm.data.puzzle_tables import (
     Candidate,
@@ -33,8 +33,9 @@ from chesslm.data.settings import PuzzlesSettings
 from chesslm.rules.keys import KeySet, fractions, joined, line_keys
 from chesslm.runs import files
 from chesslm.runs.errors import UserError
-from chesslm.runs.folder import Folder, kind_of, read_result
+from chesslm.runs.folder import kind_of, read_result
 from chesslm.runs.tables import Row
+from chesslm.runs.writer import Folder
 
 _SCHEMA = pa.schema(
     {
@@ -79,55 +80,64 @@ def prepare_puzzles(settings: PuzzlesSettings, folder: Folder) -> dict[str, Any]
     }
 
 
-def _candidates(settings: PuzzlesSettings, folder: Folder, skipped: Skipped) -> Iterator[Candidate]:
-    """Of two with the same position the first is kept, so the test table leads."""
-    table = settings.input
-    if settings.source:
-        table = lichess.download_puzzle_table(settings.database_url, folder.state)
+class _Tables:
+    """The test table and the main one. Each is streamed several times, rather than held."""
 
-    def test_rows() -> Iterator[Row]:
-        return puzzle_rows(settings.test) if settings.test else iter(())
+    def __init__(self, settings: PuzzlesSettings, downloads: Path) -> None:
+        self.settings, self.path = settings, settings.input
+        self.histories: Histories | None = None
+        self.chosen: set[int] | None = None
+        if settings.source:
+            self.path = lichess.download_puzzle_table(settings.database_url, downloads)
+        if settings.history:
+            wanted = _wanted_games(itertools.chain(self.test_rows(), self.rows()))
+            self.histories = Histories(_games_at(settings.history, settings.workers), wanted)
+        if settings.keep:
+            usable = (each for each in enumerate(self.rows()) if self._has_game(each[1]))
+            self.chosen = choose(usable, settings.keep, settings)
+        if settings.source and not settings.history:  # only the chosen rows' games are fetched
+            wanted = _wanted_games(itertools.chain(self.test_rows(), self.rows()))
+            ids = [lichess_id(game) for game in wanted if game]
+            self.histories = Histories(
+                lichess.export_games(settings.api_url, ids, downloads), wanted
+            )
 
-    def all_rows(skipped: Skipped | None = None) -> Iterator[Row]:
-        return puzzle_rows(table, settings.filter == "study", skipped) if table else iter(())
+    def test_rows(self) -> Iterator[Row]:
+        return puzzle_rows(self.settings.test) if self.settings.test else iter(())
 
-    def chosen_rows(skipped: Skipped | None = None) -> Iterator[Row]:
-        for number, row in enumerate(all_rows(skipped)):
-            if chosen is None or number in chosen:
+    def rows(self, skipped: Skipped | None = None) -> Iterator[Row]:
+        """Those that pass the filter and, once `keep=` has chosen, are chosen."""
+        rows = puzzle_rows(self.path, self.settings.filter == "study", skipped) if self.path else ()
+        for number, row in enumerate(rows):
+            if self.chosen is None or number in self.chosen:
                 yield row
             elif skipped is not None:
-                skipped.add("not_chosen" if has_game(row) else "no_history")
+                skipped.add("not_chosen" if self._has_game(row) else "no_history")
 
-    def has_game(row: Row) -> bool:
-        return histories is None or bool(pgn_of(row) or histories.get(game_of(row)))
+    def _has_game(self, row: Row) -> bool:
+        return self.histories is None or bool(pgn_of(row) or self.histories.get(game_of(row)))
 
-    histories = chosen = None
-    if settings.history:
-        sources = [each for path in settings.history for each in sources_at(path, settings.workers)]
-        batches = (
-            b for each in sources for b in tqdm(each(0), "Joining", leave=False, disable=None)
-        )
-        histories = Histories(batches, _wanted_games(itertools.chain(test_rows(), all_rows())))
-    if settings.keep:
-        usable = ((number, row) for number, row in enumerate(all_rows()) if has_game(row))
-        chosen = choose(usable, settings.keep, settings)
-    if settings.source and histories is None:
-        wanted = _wanted_games(itertools.chain(test_rows(), chosen_rows()))
-        ids = [lichess_id(game) for game in wanted if game]
-        histories = Histories(lichess.export_games(settings.api_url, ids, folder.state), wanted)
+
+def _candidates(settings: PuzzlesSettings, folder: Folder, skipped: Skipped) -> Iterator[Candidate]:
+    """Of two with the same position the first is kept, so the test table leads."""
+    tables = _Tables(settings, folder.state)
     for path, source, rows in [
-        (settings.test, "test_table", test_rows()),
-        (table, "lichess", chosen_rows(skipped)),
+        (settings.test, "test_table", tables.test_rows()),
+        (tables.path, "lichess", tables.rows(skipped)),
     ]:
-        checked = check_rows(
-            tqdm(rows, source, leave=False, disable=None), source, histories, skipped
-        )
+        shown = tqdm(rows, source, leave=False, disable=None)
+        checked = check_rows(shown, source, tables.histories, skipped)
         if first := next(checked, None):
             yield from itertools.chain([first], checked)
         elif path:
             raise UserError(f"No usable puzzle in {path}. Skipped: {skipped}.")
     if settings.mine:
         yield from mine_puzzles(settings.mine, settings)
+
+
+def _games_at(paths: list[Path], workers: int | None) -> Iterator[Batch]:
+    for source in [each for path in paths for each in sources_at(path, workers)]:
+        yield from tqdm(source(0), "Joining", leave=False, disable=None)
 
 
 def _wanted_games(rows: Iterable[Row]) -> np.ndarray:

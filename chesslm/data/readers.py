@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from chesslm.data.batches import INFO, UNSPLIT, Batch, stored_batches
-from chesslm.data.parallel import ordered_map
 from chesslm.rules import tags
 from chesslm.rules.compiled import as_array
 from chesslm.rules.keys import sequence_keys
@@ -17,6 +16,7 @@ from chesslm.rules.pgn import FAULTS, read_pgn
 from chesslm.runs import streams, tables
 from chesslm.runs.errors import UserError
 from chesslm.runs.folder import kind_of, read_result
+from chesslm.runs.threads import ordered_map
 
 BLOCK_BYTES = 1 << 21
 MAX_GAME_BYTES = 1 << 24

@@ -11,7 +11,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from chesslm.data.batches import INFO, UNSPLIT, Batch
-from chesslm.data.parallel import ordered_map
 from chesslm.rules.board import (
     START,
     Board,
@@ -26,6 +25,7 @@ from chesslm.rules.compiled import compiled, inlined, trailing_zeros
 from chesslm.rules.keys import KeySet, mix, sequence_keys
 from chesslm.rules.notation import write_move
 from chesslm.rules.tokens import BOS, EOS, KING, MAX_MOVE_TOKENS, PAWN, QUEEN
+from chesslm.runs.threads import ordered_map
 
 _BATCH_GAMES = 500
 _MAX_PLIES = 120

@@ -128,13 +128,13 @@ class PuzzlesSettings(WriterSettings):
 
 class ShowSettings(Settings):
     input: Input
-    split: Literal["train", "val", "mine", "test"] | None
+    split: str | None
     summary: bool
 
 
 class ProblemsSettings(WriterSettings):
     input: Inputs
-    test: Inputs
+    test: Annotated[Inputs, Field(max_length=9)]
     worked: Inputs
     source: Literal["arithmetic"] | None
     problems: Count

@@ -8,6 +8,7 @@ import functools
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +26,11 @@ def shard_file(path: Path, split: str, number: int, part: str) -> Path:
 
 def count_shards(path: Path) -> int:
     return files.read_json(path / INDEX)["shards"]
+
+
+def windows(text: Any, context: int) -> list:
+    """Neighbours share a token, so that each but the text's first is a target exactly once."""
+    return [text[start : start + context + 1] for start in range(0, len(text) - 1, context)]
 
 
 def _token_type(vocab_size: int) -> np.dtype:
@@ -48,9 +54,6 @@ class Corpus:
 
     def __len__(self) -> int:
         return len(self.lengths)
-
-    def __reduce__(self) -> tuple[type, tuple[Path, str]]:
-        return Corpus, (self.path, self.split)
 
     def read(self, indices: Sequence[int] | np.ndarray) -> list[np.ndarray]:
         wanted = np.asarray(indices, np.int64)

@@ -1,70 +1,49 @@
 """`chesslm show`: a folder of data as JSON lines, or as a summary."""
 
-import dataclasses
 import heapq
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from chesslm.data import batches, puzzle_set
+from chesslm.data import batches
 from chesslm.data.filters import speeds_of
-from chesslm.data.problems import load_problems
+from chesslm.data.math.problems import load_problems
+from chesslm.data.puzzle_set import stream_puzzles
 from chesslm.data.settings import ShowSettings
-from chesslm.data.shards import Corpus, count_shards
-from chesslm.data.vocabulary import Tokenizer, read_vocabulary
-from chesslm.rules.position import to_uci
+from chesslm.data.shards import count_shards
+from chesslm.data.vocabulary import stored_documents
+from chesslm.rules.tokens import to_uci
 from chesslm.runs.errors import UserError
-from chesslm.runs.folder import kind_of, read_result
+from chesslm.runs.folder import Result, kind_of, read_result
 
-_PLY_BIN = 20
-_BAR_WIDTH = 40
+Records = Iterator[dict[str, Any]]
+Histograms = dict[str, Counter]
+_ITEMS = {"games": "games", "puzzles": "puzzles", "text": "documents", "problems": "problems"}
+_PLY_BIN, _BAR_WIDTH = 20, 40
 
 
 def show(settings: ShowSettings) -> None:
     path = settings.input
-    result = read_result(path, "games", "puzzles", "text", "problems")
-    if kind_of(path) in ("text", "problems"):
-        _show_math(settings, result)
-        return
-    is_games = kind_of(path) == "games"
-    splits: Sequence[str] = batches.SPLITS if is_games else puzzle_set.SPLITS
-    if settings.split:
-        if settings.split not in splits:
-            raise UserError(f"{path} has the splits {', '.join(splits)}.")
-        splits = [settings.split]
-    if settings.summary:
-        _print_summary(result, splits, (_game_counts if is_games else _puzzle_counts)(path, splits))
-    else:
-        for record in (_games if is_games else _puzzles)(path, splits):
-            print(json.dumps(record))
-
-
-def _show_math(settings: ShowSettings, result: dict[str, Any]) -> None:
-    path, vocabulary = settings.input, read_vocabulary(settings.input)
-    splits = [split for split in ("train", "val", "test", "sft") if split in result]
+    result, kind = read_result(path, *_ITEMS), str(kind_of(path))
+    splits = [split for split in ("train", "val", "test", "mine", "sft") if split in result]
     if settings.split not in (None, *splits):
         raise UserError(f"{path} has the splits {', '.join(splits)}.")
-    if settings.summary:
-        print(json.dumps(result, indent=2))
-        return
-    for split in [settings.split] if settings.split else splits:
-        records: Iterable[dict[str, Any]]
-        if vocabulary:
-            corpus, decode = Corpus(path, split), Tokenizer(vocabulary).decode_all
-            records = (
-                {"text": decode([corpus.read([i])[0].tolist()])[0]} for i in range(len(corpus))
-            )
-        else:
-            records = map(dataclasses.asdict, load_problems(path, split))
+    splits = [settings.split] if settings.split else splits
+    records = _games(path, splits) if kind == "games" else _records(path, kind, splits)
+    if not settings.summary:
         for record in records:
-            print(json.dumps({"split": split} | record))
+            print(json.dumps(record))
+    elif kind == "games":  # from the shards' index: a month is too many to decode
+        _print_summary(result, kind, splits, _game_histograms(path, splits))
+    else:
+        _print_summary(result, kind, splits, {} if kind == "text" else _histograms(records))
 
 
-def _games(path: Path, splits: Sequence[str]) -> Iterator[dict[str, Any]]:
+def _games(path: Path, splits: Sequence[str]) -> Records:
     """In the order in which they were read."""
 
     def numbered(split: str) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -77,23 +56,17 @@ def _games(path: Path, splits: Sequence[str]) -> Iterator[dict[str, Any]]:
     return (record for _, record in heapq.merge(*map(numbered, splits)))
 
 
-def _puzzles(path: Path, splits: Sequence[str]) -> Iterator[dict[str, Any]]:
+def _records(path: Path, kind: str, splits: Sequence[str]) -> Records:
     for split in splits:
-        for puzzle in puzzle_set.stream_puzzles(path, split):
-            moves = to_uci(puzzle.history + b"".join(puzzle.solution))
-            yield {
-                "id": puzzle.id,
-                "split": split,
-                "source": puzzle.source,
-                "history": " ".join(moves[: -len(puzzle.solution)]),
-                "solution": " ".join(moves[-len(puzzle.solution) :]),
-                "rating": puzzle.rating,
-                "themes": puzzle.themes,
-            }
+        if kind == "text":
+            yield from ({"split": split, "text": text} for text in stored_documents(path, split))
+        else:
+            load = stream_puzzles if kind == "puzzles" else load_problems
+            yield from ({"split": split} | each.record() for each in load(path, split))
 
 
-def _game_counts(path: Path, splits: Sequence[str]) -> dict[str, Counter]:
-    counts: dict[str, Counter] = defaultdict(Counter)
+def _game_histograms(path: Path, splits: Sequence[str]) -> Histograms:
+    counts: Histograms = defaultdict(Counter)
     for info in batches.stored_info(path, splits, count_shards(path)):
         elo = info["elo"][info["elo"] > 0]
         for title, values in [
@@ -106,28 +79,26 @@ def _game_counts(path: Path, splits: Sequence[str]) -> dict[str, Counter]:
     return counts
 
 
-def _puzzle_counts(path: Path, splits: Sequence[str]) -> dict[str, Counter]:
-    counts: dict[str, Counter] = defaultdict(Counter)
-    for split in splits:
-        for puzzle in puzzle_set.stream_puzzles(path, split):
-            counts["Source"][puzzle.source] += 1
-            if puzzle.rating is not None:
-                rating_bin = puzzle.rating - puzzle.rating % batches.ELO_BIN
-                counts[f"Rating, in bins of {batches.ELO_BIN}"][rating_bin] += 1
-            counts["Solver's moves"][len(puzzle.solution) // 2 + 1] += 1
-            counts["Theme"].update(puzzle.themes)
+def _histograms(records: Records) -> Histograms:
+    counts: Histograms = defaultdict(Counter)
+    for record in records:
+        counts["Source"][record["source"]] += 1
+        if (rating := record.get("rating")) is not None:
+            counts[f"Rating, in bins of {batches.ELO_BIN}"][rating - rating % batches.ELO_BIN] += 1
+        if record.get("level"):
+            counts["Level"][record["level"]] += 1
+        if "themes" in record:
+            counts["Solver's moves"][record["solution"].count(" ") // 2 + 1] += 1
+            counts["Theme"].update(record["themes"])
     return counts
 
 
-def _print_summary(
-    result: dict[str, Any], splits: Sequence[str], counts: dict[str, Counter]
-) -> None:
+def _print_summary(result: Result, kind: str, splits: Sequence[str], counts: Histograms) -> None:
     if result["synthetic"]:
-        print("Synthetic: made from self-play.")
+        print("Synthetic: generated, in whole or in part.")
     for split in splits:
-        tokens = result.get(f"{split}_tokens")
-        items = "puzzles" if tokens is None else f"games, {tokens:,} tokens"
-        print(f"{split:6}{result[split]:>12,} {items}")
+        tokens = f", {result[f'{split}_tokens']:,} tokens" if "tokens" in result else ""
+        print(f"{split:6}{result[split]:>12,} {_ITEMS[kind]}{tokens}")
     for title, histogram in counts.items():
         if histogram:
             print(f"\n{title}")
@@ -136,5 +107,5 @@ def _print_summary(
             print(f"  {label!s:22}{count:>12,}  {bar}".rstrip())
     print("\nDropped" if result["skipped"] else "\nNothing was dropped.")
     for reason, count in result["skipped"].items():
-        where = result["skipped_examples"].get(reason)
+        where = result.get("skipped_examples", {}).get(reason)
         print(f"  {reason:22}{count:>12,}" + (f"  first at {where}" if where else ""))

@@ -7,7 +7,7 @@ import chess
 
 from chesslm.data.motifs import themes_by_rule
 from chesslm.data.puzzle_set import Puzzle
-from chesslm.rules.position import Position, to_uci
+from chesslm.rules.pychess import board_after
 
 # Every other theme that ends in Mate is a mating_pattern, and any left over is `other`.
 COMPOUNDS = {
@@ -47,6 +47,5 @@ def is_labelled(puzzle: Puzzle) -> bool:
 
 
 def label_by_rule(puzzle: Puzzle) -> list[str]:
-    line = to_uci(puzzle.history + b"".join(puzzle.solution))[-len(puzzle.solution) :]
-    board = chess.Board(Position.after(puzzle.history).fen())
-    return themes_by_rule(board, [chess.Move.from_uci(move) for move in line])
+    line = [chess.Move.from_uci(move) for move in puzzle.solution_in_uci()]
+    return themes_by_rule(board_after(puzzle.history), line)

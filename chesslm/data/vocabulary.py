@@ -7,18 +7,20 @@ An imported model may also have `other_ends`: further ids that end a response.
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from chesslm.data.shards import Corpus
 from chesslm.rules.tokens import split_moves
 from chesslm.runs import files
 from chesslm.runs.errors import UserError
 
 VOCABULARY = "vocabulary.json"
 QUESTION = "{question}"
+_DOCUMENTS_AT_ONCE = 8192
 Vocabulary = dict[str, Any]
 
 
@@ -32,6 +34,14 @@ def count_units(folder: Path, rows: Sequence[np.ndarray]) -> tuple[str, int]:
         texts = Tokenizer(vocabulary).decode_all([row.tolist() for row in rows])
         return "byte", sum(len(text.encode()) for text in texts)
     return "move", sum(len(split_moves(bytes(row))) for row in rows)
+
+
+def stored_documents(folder: Path, split: str) -> Iterator[str]:
+    """A text folder's documents, decoded from the tokens that a model sees."""
+    corpus, tokenizer = Corpus(folder, split), Tokenizer(files.read_json(folder / VOCABULARY))
+    for start in range(0, len(corpus), _DOCUMENTS_AT_ONCE):
+        rows = corpus.read(range(start, min(len(corpus), start + _DOCUMENTS_AT_ONCE)))
+        yield from tokenizer.decode_all([row.tolist() for row in rows])
 
 
 class Tokenizer:

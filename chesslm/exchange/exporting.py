@@ -19,7 +19,8 @@ from chesslm.model.store import DEFAULT_CONTEXT, Card, load_model
 from chesslm.rules import tokens
 from chesslm.runs import files
 from chesslm.runs.errors import UserError
-from chesslm.runs.folder import Folder, Result, kind_of, read_result
+from chesslm.runs.folder import Result, kind_of, read_result
+from chesslm.runs.writer import Folder
 
 _ANSWERS = "a move and `<call_env>`. Append the opponent's reply, and it plays on"
 _STYLES = {
@@ -48,11 +49,24 @@ def export_model(settings: ExportSettings, folder: Folder) -> Result:
     converted = to_transformers(model, **config, **({"rope_parameters": rope} if rope else {}))
     converted.save_pretrained(folder.path)
     tokenizer.save_pretrained(folder.path)
+    _add_older_keys(folder.path, converted.config.rope_parameters)
     files.write_text(folder.path / "README.md", text + "\n")
     files.write_json(folder.path / EXPORTED_CARD, card)  # for `chesslm import`
     if vocabulary:
         files.write_json(folder.path / VOCABULARY, vocabulary)
     return {"model_type": converted.config.model_type, "params": model.shape.params}
+
+
+def _add_older_keys(out: Path, rope: dict[str, Any]) -> None:
+    """For transformers 4, and vLLM on it, which would silently take another RoPE."""
+    scaling = {key: value for key, value in rope.items() if key != "rope_theta"}
+    stretched = {} if rope["rope_type"] == "default" else {"rope_scaling": scaling}
+    inputs = {"model_input_names": ["input_ids", "attention_mask"]}
+    for name, keys in (
+        ("config.json", {"rope_theta": rope["rope_theta"], **stretched}),
+        ("tokenizer_config.json", {"tokenizer_class": "PreTrainedTokenizerFast", **inputs}),
+    ):
+        files.write_json(out / name, files.read_json(out / name) | keys)
 
 
 def _chess_tokenizer(size: int) -> Any:

@@ -20,8 +20,9 @@ from chesslm.model.transformer import Transformer
 from chesslm.rules import tokens
 from chesslm.runs import files
 from chesslm.runs.errors import UserError
-from chesslm.runs.folder import Folder, Result, kind_of, read_result
+from chesslm.runs.folder import Result, kind_of, read_result
 from chesslm.runs.settings import as_list
+from chesslm.runs.writer import Folder
 
 EXPORTED_CARD = "chesslm.json"
 _WANTED_FILES = ("*.json", "*.safetensors", "*.jinja", "*.txt", "*.model")

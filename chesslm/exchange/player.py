@@ -6,18 +6,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
-from chesslm.measure.moves import move_logprobs
+from chesslm.measure.moves import Question, move_policies
 from chesslm.model.runtime import Runtime
 from chesslm.model.sampler import Request, sample
-from chesslm.model.store import DEFAULT_CONTEXT, load_model
+from chesslm.model.store import DEFAULT_CONTEXT
 from chesslm.rules import tokens
-from chesslm.rules.position import Position, to_uci
-from chesslm.rules.tokens import BOS, CALL_ENV, END_THINK, EOS, MAX_MOVE_TOKENS, MOVE, THINK
+from chesslm.rules.position import Position
+from chesslm.rules.tokens import CALL_ENV, EOS, MAX_MOVE_TOKENS, MOVE, to_uci
 from chesslm.runs.errors import UserError
 from chesslm.tasks.chess import ChessTask
-from chesslm.tasks.episodes import task_of
+from chesslm.tasks.episodes import Solver
 
 # As in "e4 e5 Nf3" or ["e2e4", "e7e5"], from the initial position.
 Game = str | Sequence[str]
@@ -30,9 +29,8 @@ class Reply(NamedTuple):
 
 class Player:
     def __init__(self, folder: Path, runtime: Runtime, step: int | None = None) -> None:
-        self._runtime = runtime
-        self._model, self.card = load_model(folder, runtime, step)
-        task = task_of(self.card)
+        self._solver = Solver(folder, runtime, step)
+        self.card, task = self._solver.card, self._solver.task
         if not isinstance(task, ChessTask):
             raise UserError(f"{folder} is a text model, and plays no chess.")
         self._task = task
@@ -68,15 +66,11 @@ class Player:
         history = _spell(game)
         if not (legal := _legal_moves(history)):
             return {}
-        ends = [b""]
-        if self._task.thinks:
-            responses = self._sample(history, traces, 1.0, max_new_tokens, seed) if traces else []
-            thoughts = [self._task.first_turn(response)[0] for response in responses]
-            closed = [each for each in thoughts if each is not None] or [b""]
-            ends = [each + bytes([END_THINK]) for each in closed]
-        contexts = [[*self._prompt(history), *end] for end in ends]
-        rows = move_logprobs(self._model, self._runtime, contexts, [list(legal)] * len(ends))
-        chances = special.softmax(np.array(rows), axis=1).mean(axis=0).tolist()
+        responses = self._sample(history, traces, 1.0, max_new_tokens, seed) if traces else []
+        thoughts = [self._task.first_turn(response)[0] for response in responses]
+        closed = [each for each in thoughts if each is not None]
+        question = Question(self._prompt(history), list(legal), closed)
+        chances = np.exp(move_policies(self._solver, [question])[0][0]).tolist()
         return dict(sorted(zip(legal.values(), chances, strict=True), key=lambda pair: -pair[1]))
 
     def _prompt(self, history: bytes) -> list[int]:
@@ -85,7 +79,7 @@ class Player:
         moves = tokens.split_moves(history)
         while sum(map(len, moves)) > room and len(moves) > 1:
             del moves[:2]
-        return [BOS, *b"".join(moves), *([THINK] if self._task.thinks else [])]
+        return self._task.prompt_after(b"".join(moves))
 
     def _sample(
         self, history: bytes, samples: int, temperature: float, max_tokens: int, seed: int
@@ -96,8 +90,8 @@ class Player:
 
         limit = max_tokens if self._task.thinks else MAX_MOVE_TOKENS + 1
         request = Request(self._prompt(history), [()] * samples, (seed, *history), reply)
-        pauses = self._task.pause_tokens
-        (group,) = sample(self._model, self._runtime, [request], limit, temperature, pauses)
+        model, runtime = self._solver.model, self._solver.runtime
+        (group,) = sample(model, runtime, [request], limit, temperature, self._task.pause_tokens)
         return [bytes(rollout.tokens) for rollout in group]
 
 

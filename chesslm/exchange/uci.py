@@ -12,15 +12,22 @@ from chesslm.exchange.settings import UciSettings
 from chesslm.model.runtime import Runtime
 
 # Front ends set these, and some refuse an engine that lacks them.
-_IGNORED_OPTIONS = ("Hash", "Threads", "Move Overhead")
+_IGNORED_OPTIONS = {
+    **dict.fromkeys(("Hash", "Threads", "Move Overhead"), "spin default 1 min 0 max 1000000"),
+    **dict.fromkeys(("Ponder", "UCI_ShowWDL"), "check default false"),
+    "SyzygyPath": "string default <empty>",
+}
+_COMMANDS = "uci debug isready setoption register ucinewgame position go stop ponderhit quit"
 
 
 def serve(settings: UciSettings) -> None:
     engine = Engine(settings)
     for line in sys.stdin:
-        if line.split() == ["quit"]:
+        # The protocol says to pass over unknown words, and read the rest of the line.
+        words = list(itertools.dropwhile(lambda word: word not in _COMMANDS.split(), line.split()))
+        if words[:1] == ["quit"]:
             break
-        for answer in engine.answer(line.split()):
+        for answer in engine.answer(words):
             print(answer, flush=True)
 
 
@@ -35,15 +42,15 @@ class Engine:
 
     def answer(self, words: list[str]) -> Iterator[str]:
         match words:
-            case ["uci"]:
+            case ["uci", *_]:
                 yield f"id name chesslm {' '.join(self.settings.init.resolve().name.split())}"
                 yield "id author chesslm"
-                for name in _IGNORED_OPTIONS:
-                    yield f"option name {name} type spin default 1 min 0 max 1000000"
-                yield from ("option name Ponder type check default false", "uciok")
-            case ["isready"]:
+                for name, kind in _IGNORED_OPTIONS.items():
+                    yield f"option name {name} type {kind}"
+                yield "uciok"
+            case ["isready", *_]:
                 yield "readyok"
-            case ["ucinewgame"]:
+            case ["ucinewgame", *_]:
                 self.games += 1
             case ["position", *rest]:
                 yield from self._set_position(rest)
@@ -51,14 +58,14 @@ class Engine:
                 *notes, best = self._choose(limits)
                 self.held = [best] if {"infinite", "ponder"} & {*limits} else []
                 yield from notes if self.held else [*notes, best]
-            case ["stop" | "ponderhit"]:
+            case ["stop" | "ponderhit", *_]:
                 yield from self.held
                 self.held = []
 
     def _set_position(self, words: list[str]) -> Iterator[str]:
         start, _, moves = " ".join(words).partition("moves")
         try:
-            is_usual = start.strip() == "startpos"
+            is_usual = "startpos" in start
             board = chess.Board() if is_usual else chess.Board(start.removeprefix("fen"))
             for move in moves.split():
                 board.push_uci(move)

@@ -1,7 +1,8 @@
 """`chesslm fit`: does pretraining loss predict post-RL accuracy?"""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ from chesslm.laws.law import Lines, Sample, rms
 from chesslm.laws.settings import FitSettings
 from chesslm.laws.verdict import count
 from chesslm.runs.errors import UserError
-from chesslm.runs.folder import Folder, Result
+from chesslm.runs.folder import Result
+from chesslm.runs.writer import Folder
 
 
 def fit(settings: FitSettings, folder: Folder) -> Result:
@@ -25,12 +27,19 @@ def fit(settings: FitSettings, folder: Folder) -> Result:
     return result
 
 
-def present(result: Result, out: Path) -> None:
-    print(f"Verdict: {result['verdict']}{''.join(f' [{x}]' for x in result['labels'])}")
-    print(*filter(None, (result["sentence"], result["rivals_sentence"])), sep="\n")
+def verdict_lines(result: Result) -> Iterator[str]:
+    yield f"Verdict: {result['verdict']}{''.join(f' [{x}]' for x in result['labels'])}"
+    yield from filter(None, (result["sentence"], result["rivals_sentence"]))
     if result["next_step"]:
-        print(f"Next: {result['next_step']}")
-    print()
+        yield f"Next: {result['next_step']}"
+    for name, arm in result["other_arms"].items():
+        if arm["pairs"]:
+            pairs, difference = count(arm["pairs"], "pair"), verdict.signed(arm["difference"])
+            yield f"{name} less {result['arm']}, after RL: {difference}, over {pairs} of runs."
+
+
+def present(result: Result, out: Path) -> None:
+    print(*verdict_lines(result), "", sep="\n")
     for key in ("equal_flops", "equal_rollouts"):
         if result.get(key):
             print(f"{key}: {result[key]['verdict']}")
@@ -203,12 +212,10 @@ def _at_equal(sample: Sample, lines: Lines) -> Result:
 
 def _seed_spread(sample: Sample) -> Result | None:
     """The pooled standard deviation between seeds, beside the effect of loss."""
-    seeds = np.array([run.last.seed for run in sample.runs])
-    repeats = [
-        sample.judged.level[same]
-        for same in (sample.recipes == recipe for recipe in np.unique(sample.recipes))
-        if len(set(seeds[same])) > 1
-    ]
+    alike: dict[tuple, dict] = defaultdict(dict)
+    for run, level in zip(sample.runs, sample.judged.level, strict=True):
+        alike[run.recipe, run.last.variant][run.last.seed] = level
+    repeats = [np.array([*by_seed.values()]) for by_seed in alike.values() if len(by_seed) > 1]
     if not repeats:
         return None
     deviations = np.concatenate([levels - levels.mean() for levels in repeats])

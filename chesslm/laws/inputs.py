@@ -19,19 +19,10 @@ from chesslm.runs.settings import NonNegative, Positive, Share
 ROWS = "rows.json"
 MAIN_ARM = "main"
 _REQUIRED = ("run", "params", "tokens", "val_loss", "rl_flops", "accuracy")
-_SOURCES = ("mined", "lichess", "generated", "table", "test_table", "test_table_2", "test_table_3")
-_SETS = tuple(f"accuracy_{source}" for source in _SOURCES)
-_WORDS = (
-    "run",
-    "trunk",
-    "seed",
-    "arm",
-    "probe",
-    "val_set",
-    "split",
-    "synthetic",
-    "may_be_contaminated",
-)
+_TEST_TABLES = ("test_table", *(f"test_table_{number}" for number in range(2, 10)))
+_SETS = [f"accuracy_{name}" for name in ("mined", "lichess", "generated", "table", *_TEST_TABLES)]
+_FLAGS = ("probe", "synthetic", "may_be_contaminated")
+_WORDS = ("run", "trunk", "seed", "variant", "arm", "val_set", "split", *_FLAGS)
 _COUNTS = ("params", "tokens", "rl_flops", "sft_flops", "rollouts")
 _FIXED_WITHIN_A_RUN = ("params", "tokens", "val_loss", "trunk", "probe", "val_set", "split")
 
@@ -49,6 +40,7 @@ class Row(BaseModel):
     accuracy: Share
     trunk: str | None = None
     seed: str | None = None
+    variant: str | None = None  # how its pretraining differs, size, tokens and seed aside
     arm: str = MAIN_ARM
     probe: bool = False
     val_set: str | None = None

@@ -10,8 +10,10 @@ from chesslm.laws.fit import plain, sample_of
 from chesslm.laws.inputs import column, read_runs
 from chesslm.laws.law import Law, Numbers, Sample
 from chesslm.laws.settings import PlanSettings
+from chesslm.model.sizes import TRAINING_FLOPS
 from chesslm.runs.errors import UserError
-from chesslm.runs.folder import Folder, Result, read_result
+from chesslm.runs.folder import Result, read_result
+from chesslm.runs.writer import Folder
 
 _SHARES = (0.005, 0.95)  # the RL shares that are searched
 _SIZE_DECADES = 2  # searched to either side of a typical run, scaled up to the budget
@@ -39,7 +41,7 @@ def plan(settings: PlanSettings, folder: Folder) -> Result:
     if len(refits) < len(sample.refits):
         refits = []
     params, tokens = round(params), round(tokens)
-    flops = settings.flops or params * (6 * tokens + sft) + rl_flops
+    flops = settings.flops or params * (TRAINING_FLOPS * tokens + sft) + rl_flops
     logs = trunks.estimate(np.log(splits[0]), [np.log(each) for each in refits])
     ends = np.exp([logs["low"], logs["high"]]).T if refits else [None] * 3
     along = rl_flops * 10**_CURVE_DECADES
@@ -105,15 +107,17 @@ def best_split(
 ) -> Split:
     """Search log size and RL share on a grid, and twice more around its best point."""
     sft = sft_flops_per_param(sample)
-    typical = np.mean(np.log10(sample.params / sample.tokens) + np.log10(flops / 6)) / 2
+    typical = (
+        np.mean(np.log10(sample.params / sample.tokens) + np.log10(flops / TRAINING_FLOPS)) / 2
+    )
     bounds = np.array([(typical - _SIZE_DECADES, typical + _SIZE_DECADES), _SHARES])
     window = bounds
     for _ in range(3):
         log_size, share = np.meshgrid(*np.linspace(window[:, 0], window[:, 1], 41).T)
         rest = (1 - share) * flops
-        size = rest / (6 * tokens + sft) if tokens else 10**log_size
+        size = rest / (TRAINING_FLOPS * tokens + sft) if tokens else 10**log_size
         size = np.full_like(rest, params) if params else size
-        budget = (rest / size - sft) / 6
+        budget = (rest / size - sft) / TRAINING_FLOPS
         is_possible = (budget >= 1) & (size >= 1)
         if not is_possible.any():
             raise UserError(f"flops={flops:g} is too small to pretrain and fine-tune a model.")
@@ -137,7 +141,7 @@ def _choose(sample: Sample, law: Law, settings: PlanSettings) -> Split:
     if not (params and tokens):
         assert flops is not None
         return best_split(sample, law, flops, params, tokens)
-    spent = params * (6 * tokens + sft_flops_per_param(sample))
+    spent = params * (TRAINING_FLOPS * tokens + sft_flops_per_param(sample))
     if flops and flops <= spent:
         raise UserError(f"flops={flops:g} leaves nothing for RL: the rest takes {spent:.3g}.")
     return Split(params, tokens, flops - spent if flops else law.reference)

@@ -1,11 +1,19 @@
-"""Typed settings of `fit` and `plan`. Their defaults and meanings are in `conf/`."""
+"""Typed settings of `fit`, `plan` and `report`. Their defaults and meanings are in `conf/`."""
 
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from chesslm.model.sizes import SIZES
-from chesslm.runs.settings import PATH, Count, Input, Inputs, Positive, WriterSettings
+from chesslm.runs.settings import (
+    PATH,
+    Count,
+    Input,
+    Inputs,
+    Positive,
+    TrackedSettings,
+    WriterSettings,
+)
 
 
 def _as_params(value: Any) -> Any:
@@ -20,6 +28,11 @@ class FitSettings(WriterSettings):
     input: Annotated[Inputs, Field(min_length=1)]
     arm: Annotated[str | None, PATH]
     reference_flops: Positive | None
+
+
+class ReportSettings(FitSettings, TrackedSettings):
+    predictions: Inputs
+    analyses: Inputs
 
 
 class PlanSettings(WriterSettings):

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from chesslm.data.shards import Corpus
+from chesslm.data.shards import Corpus, windows
 from chesslm.data.vocabulary import count_units
-from chesslm.model.batch import pack_rows, windows
+from chesslm.model.batch import pack_rows
 from chesslm.model.runtime import Runtime, memory_advice
 from chesslm.model.transformer import Transformer
 from chesslm.runs import files, ranks

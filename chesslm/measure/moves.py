@@ -1,14 +1,45 @@
 """The chance that a model writes each legal move."""
 
+from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy import special
 
 from chesslm.model.batch import Batch, Group, Tokens, within_budget
 from chesslm.model.runtime import Runtime
 from chesslm.model.transformer import Transformer
-from chesslm.rules.tokens import CAPTURE, without_marks
+from chesslm.rules.tokens import CAPTURE, END_THINK, THINK, without_marks
+from chesslm.tasks.episodes import Solver
+
+
+class Question(NamedTuple):
+    prompt: Sequence[int]
+    moves: Sequence[bytes]  # the legal ones
+    traces: Sequence[bytes]  # for a model that thinks; with none, it gets an empty one
+
+
+def move_policies(solver: Solver, questions: Sequence[Question]) -> list[tuple[np.ndarray, float]]:
+    """For each, log-probabilities over its moves, and the chance of writing any of them.
+
+    A thinking model's are normalised after each trace, and then averaged.
+    """
+    contexts, moves, weights = [], [], []
+    for prompt, legal, traces in questions:
+        closed = (trace + bytes([END_THINK]) for trace in traces or [b""])
+        ends = Counter(closed if prompt[-1] == THINK else [b""])
+        contexts += [[*prompt, *end] for end in ends]
+        moves += [legal] * len(ends)
+        weights.append(np.array([*ends.values()]) / ends.total())
+    rows, policies = iter(move_logprobs(solver.model, solver.runtime, contexts, moves)), []
+    for weight_T in weights:
+        logprobs_TM = np.array([next(rows) for _ in weight_T])
+        mass_T1 = special.logsumexp(logprobs_TM, axis=1, keepdims=True)
+        policy_M = special.logsumexp(logprobs_TM - mass_T1, b=weight_T[:, None], axis=0)
+        policies.append((policy_M, float(weight_T @ np.exp(mass_T1[:, 0]))))
+    return policies
 
 
 def move_logprobs(

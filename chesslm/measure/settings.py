@@ -8,6 +8,7 @@ from chesslm.model.settings import RuntimeSettings
 from chesslm.runs.settings import (
     PATH,
     Count,
+    Function,
     Input,
     Inputs,
     Natural,
@@ -27,6 +28,8 @@ ANALYSES = {
     "skills": "skills:skills",
 }
 COMPARING = ("reflection", "skills")
+# The figures of `traces` that are not shares.
+TREE_COUNTS = ("nodes", "depth", "first_moves", "branching", "leaves_per_depth", "dfs_consistency")
 
 
 class EvalSettings(TrackedSettings, RuntimeSettings):
@@ -37,14 +40,14 @@ class EvalSettings(TrackedSettings, RuntimeSettings):
     split: Literal["train", "val", "test"]
     samples: Count
     temperature: NonNegative
-    max_new_tokens: Count
+    max_new_tokens: Count | None
     limit: Count | None
     step: Natural | Literal["all"] | None
     seed: Natural
 
 
 class AnalyzeSettings(TrackedSettings, RuntimeSettings):
-    analysis: str
+    analysis: Function
     init: Input
     before: OptionalInput
     compare: Inputs
@@ -54,7 +57,7 @@ class AnalyzeSettings(TrackedSettings, RuntimeSettings):
     limit: Count | None
     samples: Count
     temperature: Positive
-    max_new_tokens: Count
+    max_new_tokens: Count | None
     traces: Natural
     engine: Annotated[str | None, PATH]
     engine_depth: Count
@@ -66,7 +69,7 @@ class AnalyzeSettings(TrackedSettings, RuntimeSettings):
         if self.analysis not in ANALYSES and ":" not in self.analysis:
             known = ", ".join(ANALYSES)
             raise ValueError(f"analysis={self.analysis}: choose from {known}, or module:function.")
-        if self.compare and self.analysis in ANALYSES.keys() - COMPARING:
+        if self.compare and self.analysis not in COMPARING:
             raise ValueError(f"analysis={self.analysis} takes before=, not compare=.")
         if self.before and self.analysis == "skills":
             raise ValueError("analysis=skills takes compare=, not before=.")

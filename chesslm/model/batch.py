@@ -113,11 +113,6 @@ def within_budget(items: Iterable[T], sizes: Iterable[int], max_tokens: int) -> 
         yield run
 
 
-def windows(text: np.ndarray, context: int) -> list[np.ndarray]:
-    """Rows in which every token but the text's first is a target exactly once."""
-    return [text[start : start + context + 1] for start in range(0, len(text) - 1, context)]
-
-
 def pack_rows(rows: Iterable[Tokens], max_tokens: int, pin_memory: bool = False) -> list[Batch]:
     """Micro-batches of unrelated rows, in no particular order."""
     groups = group_by_length(rows, max_tokens)

@@ -1,5 +1,6 @@
 """Lightning Fabric on the processes that were started for us, and state that FSDP has sharded."""
 
+import atexit
 import os
 from typing import Any
 
@@ -10,6 +11,7 @@ from lightning.fabric.plugins.environments import (
     TorchElasticEnvironment,
 )
 from lightning.fabric.strategies import ModelParallelStrategy
+from lightning.fabric.utilities import distributed
 from torch import Tensor
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, distribute_tensor
@@ -39,6 +41,8 @@ def launch(runtime: Runtime, shards: bool = False) -> Fabric:
     )
     if world > 1:
         fabric.launch()
+        # It waits for the other ranks, so one that failed alone would hang the job, not end it.
+        atexit.unregister(getattr(distributed, "_destroy_dist_connection", object))
     return fabric
 
 

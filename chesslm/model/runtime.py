@@ -12,6 +12,8 @@ from chesslm.model.sizes import Architecture
 from chesslm.runs import ranks
 from chesslm.runs.errors import UserError
 
+_TASKS_PER_GPU = "CHESSLM_TASKS_PER_GPU"  # set by a study's launcher, for a node that has a GPU
+
 
 @dataclass(frozen=True)
 class Pacing:
@@ -30,8 +32,9 @@ CPU_PACING = Pacing(steps_per_sync=1, span_multiple=1, shrink_below=0.9, wave_ro
 class Runtime:
     def __init__(self, settings: RuntimeSettings) -> None:
         self.settings = settings
-        if settings.device == "cuda" and not torch.cuda.is_available():
-            raise UserError("device=cuda, but torch sees no GPU.")
+        was_given_one = _TASKS_PER_GPU in os.environ and settings.device == "auto"
+        if (settings.device == "cuda" or was_given_one) and not torch.cuda.is_available():
+            raise UserError(f"torch {torch.__version__} sees no GPU. Does it suit the driver?")
         self.is_gpu = settings.device != "cpu" and torch.cuda.is_available()
         self.device = torch.device(f"cuda:{ranks.local_rank()}" if self.is_gpu else "cpu")
         if self.is_gpu:
@@ -74,7 +77,7 @@ class Runtime:
         return (self._spare_bytes(shape) if self.is_gpu else 1 << 30) // token_bytes
 
     def _spare_bytes(self, shape: Architecture) -> int:
-        sharing = int(os.environ.get("CHESSLM_TASKS_PER_GPU", "1"))  # set by a study's launcher
+        sharing = int(os.environ.get(_TASKS_PER_GPU, "1"))
         memory = torch.cuda.get_device_properties(self.device).total_memory // sharing
         # Weights, gradients, two optimizer moments and a reference model, all in fp32.
         free = memory - 20 * shape.params

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from chesslm.rules.tokens import PRETRAIN_VOCAB_SIZE
 
+TRAINING_FLOPS = 6  # for each parameter and token: 2 forward, and 4 backward
+
 
 @dataclass(frozen=True)
 class Architecture:
@@ -61,7 +63,7 @@ def forward_flops(params: int, tokens: int) -> int:
 
 
 def training_flops(params: int, tokens: int) -> int:
-    return 6 * params * tokens
+    return TRAINING_FLOPS * params * tokens
 
 
 def nominal_rl_flops(params: int, tokens: int, has_reference: bool, updates: int = 1) -> int:

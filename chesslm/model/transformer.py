@@ -147,6 +147,7 @@ class Transformer(nn.Module):
         """Fuse the work around attention. All layers and batch shapes share the compiled code."""
         # Training, scoring and decoding each need a few variants; the default allows 8 in all.
         torch._dynamo.config.cache_size_limit = 32
+        torch._dynamo.config.optimize_ddp = False  # it would cut these small graphs into pieces
         before = torch.compile(Block.before_attention, dynamic=True)
         after = torch.compile(Block.after_attention, dynamic=True)
         for block in self.modules():

@@ -30,7 +30,7 @@ def sections(inputs: Sequence[Path], folders: Sequence[Path]) -> dict[str, list[
     results.sort(key=lambda result: result["pretraining"].get("val_loss", np.inf))
     found: dict[str, list[Figure | Table]] = {}
     for name in dict.fromkeys([*_SECTIONS, *(result["analysis"] for result in results)]):
-        title, items = _SECTIONS.get(name, ("Other analyses", _other))
+        title, items = _SECTIONS.get(name, ("Other analyses", tables.users_measure))
         own = [result for result in results if result["analysis"] == name]
         found[title] = [*found.get(title, []), *(items(own) if own else [])]
     return found
@@ -180,10 +180,6 @@ def _skills_across_runs(results: list[Result]) -> Items:
         title, caption = f"Skills at once against {name}: {key}", "A point for each run and k."
         if series:
             yield Figure(f"skill-mix-{name}-{key}", title, caption, axis, _ACCURACY, series)
-
-
-def _other(results: list[Result]) -> Items:
-    yield tables.any_figures(results)
 
 
 _SECTIONS: dict[str, tuple[str, Callable[[list[Result]], Items]]] = {

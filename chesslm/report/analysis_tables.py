@@ -4,10 +4,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from chesslm.measure.settings import TREE_COUNTS
 from chesslm.report.tables import Table
 from chesslm.runs.folder import Result
-
-_TREE_COUNTS = ("nodes", "depth", "first_moves", "branching", "leaves_per_depth", "dfs_consistency")
 
 
 def words(key: str) -> str:
@@ -62,9 +61,9 @@ def traces(results: Sequence[Result]) -> Iterator[Table]:
     ]
     stages = [stage for stage in ("before", "after", "change") if stage in best]
     parts = {
-        "Shape": ([key for key in keys if key in _TREE_COUNTS], "ratio", ""),
+        "Shape": ([key for key in keys if key in TREE_COUNTS], "ratio", ""),
         "Content": (
-            [key for key in keys if key not in _TREE_COUNTS and "_trace_" not in key],
+            [key for key in keys if key not in TREE_COUNTS and "_trace_" not in key],
             "percent",
             "A rank runs from 0%, the engine's best move, to 100%, its worst. ",
         ),
@@ -122,7 +121,10 @@ def skills(result: Result) -> Iterator[Table]:
         own
         | {"model": model["model"], "RL": stage, "group": name}
         | {"was_held_out": name in model["held_out"]}
-        for stage, key in (("before", "groups_before_rl"), ("after", "groups"))
+        for stage, key in (
+            ("before", "groups_before_rl"),
+            ("after" if result["has_rl"] else "none", "groups"),
+        )
         for model in models
         for name, own in model.get(key, {}).items()
         if name == "all"
@@ -160,9 +162,14 @@ def skills(result: Result) -> Iterator[Table]:
     yield _table("rule-agreement", "Agreement with Lichess", caption, styles, parts)
 
 
-def any_figures(results: Sequence[Result]) -> Table:
-    """For a user's own analysis: every number at the top of its result."""
-    name = results[0]["analysis"]
-    keys = [key for key, value in results[0].items() if isinstance(value, float)]
-    styles = {"model": "text"} | dict.fromkeys(keys, "number")
-    return _table("analysis-" + re.sub(r"\W", "-", name), name, about(results[0]), styles, results)
+def users_measure(results: Sequence[Result]) -> Iterator[Table]:
+    name, stages = results[0]["analysis"], ("before", "after", "change")
+    parts = [
+        {"model": result["model"], "measure": words(key)}
+        | {stage: _cell(result.get(stage, {}), key) for stage in stages}
+        for result in results
+        for key in result["after"]
+        if not key.endswith("_ci")
+    ]
+    styles = {"model": "text", "measure": "text"} | dict.fromkeys(stages, "number")
+    yield _table("analysis-" + re.sub(r"\W", "-", name), name, about(results[0]), styles, parts)

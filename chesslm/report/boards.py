@@ -7,10 +7,10 @@ from typing import Any
 import chess
 import chess.svg
 
-from chesslm.data.problems import MathProblem, load_problems
+from chesslm.data.math.problems import MathProblem, load_problems
 from chesslm.data.puzzle_set import Puzzle, load_puzzles
 from chesslm.report.training import RunFolders
-from chesslm.rules.tokens import to_text
+from chesslm.rules.pychess import board_after
 from chesslm.runs.folder import is_done, kind_of, read_result
 
 # By whether the first attempt solved the puzzle before RL, and after it.
@@ -60,20 +60,14 @@ def _question(problem: MathProblem) -> dict[str, Any]:
 
 
 def _board(puzzle: Puzzle) -> dict[str, Any]:
-    board = chess.Board()
-    _play(board, puzzle.history)
-    solution = _play(board.copy(), b"".join(puzzle.solution))
+    board = board_after(puzzle.history)
+    solution = [chess.Move.from_uci(move) for move in puzzle.solution_in_uci()]
     arrow = solution[0].from_square, solution[0].to_square
     drawing = chess.svg.board(
         board, orientation=board.turn, lastmove=board.peek(), arrows=[arrow], colors=_SQUARES
     )
     text = f"{chess.COLOR_NAMES[board.turn].title()} to play: {board.variation_san(solution)}"
     return {"svg": drawing.encode(), "fen": board.fen(), "text": text}
-
-
-def _play(board: chess.Board, tokens: bytes) -> list[chess.Move]:
-    """Without its P, a move in tokens is long algebraic notation."""
-    return [board.push_san(move.removeprefix("P")) for move in to_text(tokens).split()]
 
 
 _KINDS: dict[Any, Any] = {"puzzles": (load_puzzles, _board), "problems": (load_problems, _question)}

@@ -8,6 +8,7 @@ import numpy as np
 from chesslm.laws import plan
 from chesslm.laws.inputs import Run, column
 from chesslm.laws.law import Sample
+from chesslm.model.sizes import TRAINING_FLOPS
 from chesslm.report.figure import INK, MUTED, Axis, Figure, Series, short
 from chesslm.runs.folder import Result
 
@@ -139,7 +140,9 @@ class Plots:
         if not plan.can_plan(sample):
             return
         rl = column(sample.runs, "rl_flops")
-        spent = 6 * sample.params * sample.tokens + column(sample.runs, "sft_flops") + rl
+        spent = (
+            rl + column(sample.runs, "sft_flops") + TRAINING_FLOPS * sample.params * sample.tokens
+        )
         budgets = np.geomspace(spent.min(), 3 * spent.max(), _BUDGETS)
         best = sample.estimate(lambda law: plan.frontier(sample, law, budgets))
         x = Axis("Total FLOPs: pretraining, SFT and RL", "log")

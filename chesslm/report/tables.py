@@ -139,7 +139,7 @@ def runs(fit: Result) -> Iterator[Table]:
         "points for ten times as many. Only a run that has levelled off is given a ceiling."
     )
     rows = [[run[key] for key in columns] for run in fit["runs"]]
-    yield Table("runs", "The fitted runs", caption, dict(columns.values()), rows)
+    yield Table("runs", "The fitted runs", caption, dict(columns.values()), rows, is_wide=True)
 
 
 def arms(fit: Result) -> Iterator[Table]:
@@ -155,6 +155,7 @@ def arms(fit: Result) -> Iterator[Table]:
             [name, arm["verdict"].replace("_", " "), *map(arm.get, keys)]
             for name, arm in fit["other_arms"].items()
         ],
+        is_wide=True,
     )
 
 
@@ -173,6 +174,7 @@ def predictions(fit: Result, runs: Sequence[Run], plans: Sequence[Path]) -> Iter
         {"Run": "text", "Prediction": "text", "Predicted": "percent", "Observed": "percent"}
         | {"Miss (points)": "signed", "Inside": "flag"},
         rows,
+        is_wide=True,
     )
 
 

@@ -30,7 +30,6 @@ class Board(NamedTuple):
     castling: int  # rooks that may still castle
     passant: int  # the square that a pawn has just passed
     ply: int  # even when White is to move
-    clock: int  # plies since a capture or a pawn move
 
 
 def _bits(squares: Iterable[tuple[int, int]]) -> int:
@@ -77,7 +76,6 @@ START = Board(
     castling=_back_ranks("ah"),
     passant=0,
     ply=0,
-    clock=0,
 )
 
 
@@ -172,7 +170,6 @@ def play(board: Board, move: int) -> Board:
         board.castling & kept & ~(king & RANKS[7 * (board.ply & 1)]),
         midway & pawn & -int64(abs(target - origin) == 2),
         board.ply + 1,
-        board.clock + 1 & ~pawn & -int64(board.theirs & taken == 0),
     )
 
 

@@ -46,7 +46,7 @@ def placement_key(placement: np.ndarray, black_to_move: bool) -> int:
     ours, theirs = (black, white) if black_to_move else (white, black)
     diagonal, straight = kinds[BISHOP] | kinds[QUEEN], kinds[ROOK] | kinds[QUEEN]
     pieces = (kinds[PAWN], kinds[KNIGHT], diagonal, straight, kinds[KING])
-    return position_key(Board(*pieces, ours, theirs, 0, 0, int64(black_to_move), 0))
+    return position_key(Board(*pieces, ours, theirs, 0, 0, int64(black_to_move)))
 
 
 @compiled

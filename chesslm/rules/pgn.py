@@ -11,7 +11,7 @@ from chesslm.rules.board import START
 from chesslm.rules.compiled import called, compiled, find_any, inlined, int64
 from chesslm.rules.notation import write_move
 from chesslm.rules.san import characters, codes, read_san, word_code
-from chesslm.rules.tags import IS_DIGIT, IS_NEWLINE, line_end, read_tag, skip, tag_name
+from chesslm.rules.tags import IS_DIGIT, IS_NEWLINE, IS_SPACE, line_end, read_tag, skip, tag_name
 from chesslm.rules.tokens import BOS, EOS
 
 MAX_PLIES = 20_000  # the 75-move rule ends every game before this
@@ -35,8 +35,7 @@ FAULTS = (
 _UNREADABLE, _NO_MOVES, _TOO_LONG, _OPEN_COMMENT, _UNBALANCED = 4, 8, 9, 10, 11
 _NOT_A_GAME, _UNFINISHED = -1, -2
 
-_IS_SPACE = np.arange(256) <= ord(" ")
-_IN_WORD = ~(_IS_SPACE | characters("{()[;$*"))
+_IN_WORD = ~(IS_SPACE | characters("{()[;$*"))
 _COMMENT_STOPS = tuple(b"{}\r\n")
 _RESULTS = codes("1-0", "0-1", "1/2-1/2", "1/2", "½-½", "1–0", "0–1", "½–½", "1:0", "0:1")
 _BYTE_ORDER_MARK, _NO_BREAK_SPACE, _ELLIPSIS = codes("\ufeff", "\xa0", "…")
@@ -109,7 +108,7 @@ def _read_game(
             name, value = tag_name(text, at)
             if not value:
                 fault = fault if fault else _UNREADABLE if in_moves else tags.BROKEN
-                at = at + 1 if in_moves else line_end(text, at)
+                at = at + 1 if in_moves else tags.broken_tag_end(text, at)
             elif in_moves or name == first_tag:
                 ended = True
             else:
@@ -131,7 +130,10 @@ def _read_game(
         else:
             digits = skip(text, at, IS_DIGIT)
             if digits > at and character != _ZERO and _ends_number(text, digits):
-                if in_moves and depth == 0 and _is_first_move_number(text, at):
+                is_blacks = (
+                    first_tag != 0 and board.ply == 1
+                )  # some write "1." before that move too
+                if in_moves and depth == 0 and not is_blacks and _is_first_move_number(text, at):
                     ended = True
                     continue
                 if not (in_moves or first_tag or depth) and (digits > at + 1 or character != _ONE):
@@ -151,7 +153,7 @@ def _read_game(
             elif move >= 0:
                 board, written = write_move(board, move, out, written)
             elif move != san.GLYPH and not fault:
-                fault = _UNREADABLE + san.UNREADABLE - move
+                fault = _UNREADABLE + san.UNREADABLE - move  # FAULTS has them in `san`'s order
     if not (ended or final):
         return at, _UNFINISHED
     if not (first_tag or in_moves or fault):
@@ -184,7 +186,7 @@ def read_pgn(text: np.ndarray, final: bool) -> tuple[np.ndarray, np.ndarray, int
     tokens = np.empty(3 * len(text) + 16, np.uint8)  # at worst, "e4*" makes five
     records = np.zeros((1 + len(text) // 512, tags.COLUMNS), np.int64)
     count = written = 0
-    at = skip(text, int64(0), _IS_SPACE)
+    at = skip(text, int64(0), IS_SPACE)
     while at < len(text):
         if count == len(records):
             records = np.concatenate((records, np.zeros_like(records)))
@@ -197,5 +199,5 @@ def read_pgn(text: np.ndarray, final: bool) -> tuple[np.ndarray, np.ndarray, int
             record[tags.FAULT] = fault
             written += record[tags.LENGTH]
             count += 1
-        at = skip(text, end, _IS_SPACE)
+        at = skip(text, end, IS_SPACE)
     return tokens[:written], records[:count], at

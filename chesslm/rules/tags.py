@@ -10,14 +10,16 @@ OFFSET, FAULT, LENGTH, PLIES, GAME_ID, WHITE_ELO, BLACK_ELO, DATE, SECONDS = ran
 COLUMNS = 9
 # What a tag says about its game.
 HARMLESS, BROKEN, VARIANT, SET_UP = range(4)
-CORRESPONDENCE_SECONDS = 1 << 20
+CORRESPONDENCE_SECONDS = 21_600  # as on Lichess
 
 IS_NEWLINE = characters("\r\n")
 IS_DIGIT = characters("0123456789")
+IS_SPACE = np.arange(256) <= ord(" ")
 _IS_BLANK = characters(" \t")
 _IS_NAME = np.array([bytes([c]).isalnum() or c in b"_-" for c in range(256)])
 _FOLLOWS_TAG = characters("[{;1")
-_NEWLINES, _VALUE_STOPS = tuple(b"\r\n"), tuple(b'"\r\n')
+_NEWLINES, _VALUE_STOPS, _BRACKETS = tuple(b"\r\n"), tuple(b'"\r\n'), tuple(b"[]")
+_MAX_VALUE_BYTES = 255  # the standard's
 _QUOTE, _CLOSE, _BACKSLASH, _PLUS, _DASH, _SLASH = b'"]\\+-/'
 
 _SITE, _URL, _ID = codes("Site", "LichessURL", "GameId")
@@ -41,11 +43,20 @@ def line_end(text: np.ndarray, at: int) -> int:
 
 
 @inlined
+def broken_tag_end(text: np.ndarray, at: int) -> int:
+    """Its line's end or, if it was wrapped, its `]`: the rest must not be taken for moves."""
+    end = line_end(text, at)
+    close = find_any(text[: end + _MAX_VALUE_BYTES], end, _BRACKETS)
+    is_wrapped = close < min(len(text), end + _MAX_VALUE_BYTES) and text[close] == _CLOSE
+    return close + 1 if is_wrapped else end
+
+
+@inlined
 def tag_name(text: np.ndarray, bracket: int) -> tuple[int, int]:
     """The code of the name in `[Name "`, and where the value starts; 0 if this is no tag."""
-    start = skip(text, bracket + 1, _IS_BLANK)
+    start = skip(text, bracket + 1, IS_SPACE)
     end = skip(text, start, _IS_NAME)
-    quote = skip(text, end, _IS_BLANK)
+    quote = skip(text, end, IS_SPACE)
     if end == start or quote == len(text) or text[quote] != _QUOTE:
         return 0, 0
     return word_code(text, start, end), quote + 1
@@ -56,7 +67,7 @@ def _value_end(text: np.ndarray, start: int) -> tuple[int, int]:
     """Where a value and its tag end. Many tools leave quotes and brackets unescaped."""
     at, first = find_any(text, start, _VALUE_STOPS), (0, 0)
     while at < len(text) and text[at] == _QUOTE:
-        close = skip(text, at + 1, _IS_BLANK)
+        close = skip(text, at + 1, IS_SPACE)
         if close < len(text) and text[close] == _CLOSE:
             following = skip(text, close + 1, _IS_BLANK)
             if following == len(text) or IS_NEWLINE[text[following]]:
@@ -123,7 +134,7 @@ def read_tag(text: np.ndarray, name: int, start: int, record: np.ndarray) -> tup
     """Note the value at `start` in `record`. Returns the tag's end, and what it says."""
     end, after = _value_end(text, start)
     if not end:
-        return line_end(text, start), BROKEN
+        return broken_tag_end(text, start), BROKEN
     if name in (_SITE, _URL):
         for at in range(start + 12, min(start + 25, end)):
             if text[at - 1] == _SLASH and word_code(text, at - 12, at) == _LICHESS:

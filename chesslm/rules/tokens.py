@@ -34,6 +34,8 @@ MOVE = re.compile(
     rb"(?:[\x03-\x08][\x09-\x48]\x49?[\x09-\x48](?:\x4a[\x04-\x07])?|[\x4d\x4e])[\x4b\x4c]?"
 )
 _MARKS = bytes([CAPTURE, CHECK, MATE])
+_UCI_PARTS = [name.lower() if name in (*SQUARES, *"QRBN") else "" for name in VOCABULARY]
+_CASTLING_UCI = {CASTLE_SHORT: ("e1g1", "e8g8"), CASTLE_LONG: ("e1c1", "e8c8")}
 
 
 def split_moves(tokens: bytes) -> list[bytes]:
@@ -51,7 +53,11 @@ def to_text(tokens: bytes) -> str:
     return " ".join("".join(VOCABULARY[token] for token in word) for word in words)
 
 
-def from_text(text: str) -> bytes:
-    names = sorted(VOCABULARY, key=len, reverse=True)
-    pattern = "|".join(re.escape(name) for name in names) + r"|\S"
-    return bytes(VOCABULARY.index(name) for name in re.findall(pattern, text))
+def to_uci(moves: bytes, is_black: bool = False) -> list[str]:
+    """`is_black` says who plays the first of the moves."""
+    return [
+        _CASTLING_UCI[move[0]][ply % 2]
+        if move[0] in _CASTLING_UCI
+        else "".join([_UCI_PARTS[token] for token in move[1:]])
+        for ply, move in enumerate(split_moves(moves), is_black)
+    ]

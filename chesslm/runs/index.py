@@ -8,7 +8,6 @@ from chesslm.runs.errors import UserError
 from chesslm.runs.folder import GRAPH, is_done, kind_of, read_result
 
 Row = dict[str, Any]
-_CHANCE = ("random_legal_move", "commonest_answer")  # the baseline that is each task's floor
 
 
 def read_graph(study: Path) -> dict[str, Any]:
@@ -38,7 +37,7 @@ def read_rows(study: Path) -> list[Row]:
                 )
             primary = sources[graph["primary"]]
             rows.append(
-                {key: run[key] for key in ("run", "trunk", "seed", "arm", "probe")}
+                {key: run[key] for key in ("run", "trunk", "seed", "variant", "arm", "probe")}
                 | {
                     key: pretrain[key]
                     for key in ("model", "params", "tokens", "val_loss", "val_set")
@@ -51,7 +50,7 @@ def read_rows(study: Path) -> list[Row]:
                     "accuracy_high": primary["pass@1_ci"][1],
                     "pass_at_k": primary[f"pass@{scores['samples']}"],
                     "k": scores["samples"],
-                    "chance": next(primary[key] for key in _CHANCE if key in primary),
+                    "chance": primary["chance"],
                     "val_accuracy": validation[point["step"]],
                 }
                 | {f"accuracy_{source}": part["pass@1"] for source, part in sources.items()}

@@ -14,7 +14,8 @@ def _from_launcher(torchrun_name: str, srun_name: str, alone: int) -> int:
     if "LOCAL_WORLD_SIZE" in os.environ:
         return int(os.environ[torchrun_name])
     # A batch script sees its job's task count too, and so does a shell under `srun --pty`.
-    is_step = "SLURM_STEP_NUM_TASKS" in os.environ and "SLURM_PTY_PORT" not in os.environ
+    is_shell = "SLURM_PTY_PORT" in os.environ and any(map(os.isatty, range(3)))
+    is_step = "SLURM_STEP_NUM_TASKS" in os.environ and not is_shell
     return int(os.environ[srun_name]) if is_step else alone
 
 

@@ -11,6 +11,7 @@ INPUT = "a file, folder or glob: known by its digest, not its path"
 PATH = "typed as it is, without Hydra's quoting"
 OPERATIONAL = "changes only speed or logging: may differ when a run resumes"
 OPEN = "a mapping that takes new keys without Hydra's +"
+FUNCTION = "a built-in's name, or a user's module:function"
 GROWS = "may grow when a run resumes"
 
 
@@ -32,6 +33,7 @@ Location = Annotated[Path, AfterValidator(Path.expanduser)]
 Input = Annotated[Location, INPUT, PATH]
 OptionalInput = Annotated[Location | None, INPUT, PATH]
 Inputs = Annotated[list[Location], BeforeValidator(as_list), INPUT, PATH]
+Function = Annotated[str, FUNCTION]
 Count = Annotated[int, Field(gt=0)]
 Natural = Annotated[int, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -56,8 +58,14 @@ class WriterSettings(Settings):
     uses_all_ranks: ClassVar[bool] = False
     # Whether a stopped run goes on from where it was, rather than starting again.
     saves_progress: ClassVar[bool] = False
+    # True for a study: it only lists folders, each of which has its own settings and hashes.
+    is_index: ClassVar[bool] = False
 
     out: Annotated[Location, OPERATIONAL, PATH]
+
+    def user_functions(self) -> dict[str, str]:
+        named = {key: getattr(self, key) for key in self.keys_marked(FUNCTION)}
+        return {key: name for key, name in named.items() if ":" in name}
 
 
 class TrackedSettings(WriterSettings):

@@ -6,8 +6,6 @@ import queue
 import threading
 from typing import Any, Self
 
-import requests.utils
-
 from chesslm.runs import ranks
 from chesslm.runs.settings import TrackedSettings
 
@@ -15,21 +13,21 @@ log = logging.getLogger(__name__)
 _PATIENCE_SECONDS = 15
 
 
-def resolve_mode(mode: str) -> str:
-    """`auto` follows WANDB_MODE, and otherwise is offline unless the user is logged in."""
+def resolve_mode(mode: str) -> str | None:
+    """`auto` is offline unless the user is logged in; then None, to obey `wandb offline`."""
     if mode != "auto":
         return mode
+    import requests.utils
+
     host = os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")
     is_logged_in = os.environ.get("WANDB_API_KEY") or requests.utils.get_netrc_auth(host)
-    return os.environ.get("WANDB_MODE") or ("online" if is_logged_in else "offline")
+    return os.environ.get("WANDB_MODE") or (None if is_logged_in else "offline")
 
 
 class Tracker:
     """Talks to wandb from a thread of its own, so that a slow service delays no step."""
 
-    def __init__(
-        self, stage: str, settings: TrackedSettings, facts: dict[str, Any] | None = None
-    ) -> None:
+    def __init__(self, stage: str, settings: TrackedSettings, facts: dict[str, Any]) -> None:
         self.records: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
         arguments = {
             "project": os.environ.get("WANDB_PROJECT", "chesslm"),
@@ -38,7 +36,7 @@ class Tracker:
             "mode": resolve_mode(settings.wandb),
             "job_type": stage,
             "group": settings.wandb_group,
-            "config": settings.model_dump(mode="json") | (facts or {}),
+            "config": settings.model_dump(mode="json") | facts,
         }
         self.thread = threading.Thread(target=self._forward, args=[arguments], daemon=True)
         self.is_enabled = arguments["mode"] != "disabled" and ranks.is_main()
@@ -52,7 +50,8 @@ class Tracker:
         if self.thread.is_alive():
             self.records.put(record)
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error_type: object, *_: object) -> None:
+        self.exit_code = int(error_type is not None)
         if self.thread.is_alive():
             self.records.put(None)
             self.thread.join(2 * _PATIENCE_SECONDS)
@@ -70,6 +69,6 @@ class Tracker:
             run.define_metric("*", step_metric="step")
             for record in iter(self.records.get, None):
                 run.log(record)
-            run.finish()
+            run.finish(self.exit_code)
         except Exception as error:
             log.warning("wandb failed (%s); the metrics are still in metrics.jsonl.", error)

@@ -14,7 +14,7 @@ from chesslm.runs.errors import UserError
 from chesslm.runs.folder import CONFIG, SUMMARIES, read_config
 from chesslm.study.data_nodes import ChessNodes, MathNodes
 from chesslm.study.grid import POST_TRAINING, PRETRAINING, Run, list_runs, section_of, short_count
-from chesslm.study.node import Node, Nodes, defaults
+from chesslm.study.node import Node, Nodes
 from chesslm.study.settings import StudySettings
 
 _PROPOSER_SEED_OFFSET = 1000
@@ -50,12 +50,11 @@ class Graph:
     def _run(self, run: Run) -> dict[str, Any]:
         name, split = run.name(run.budget, *PRETRAINING, *POST_TRAINING), self.settings.split
         rl = self._rl(run)
-        rl_settings = rl.settings(self.out)
         scores = self.nodes.add(
             # The name holds the steps and the split, since both may change as a study goes on.
-            f"eval/{name}-{rl_settings.steps}-{split}",
+            f"eval/{name}-{rl.settings(self.out).steps}-{split}",
             "eval",
-            self._scoring_keys("eval", rl_settings.max_new_tokens),
+            self.settings.eval,
             run.size,
             init=rl,
             puzzles=self.data.puzzles,
@@ -67,6 +66,7 @@ class Graph:
             "run": name,
             "trunk": run.name(None, *PRETRAINING),
             "seed": run.seed,
+            "variant": run.label(*PRETRAINING) or None,
             "arm": run.label(*POST_TRAINING) or "main",
             # A probe tests a law that was fitted without it.
             "probe": run.is_extra and not run.label(*POST_TRAINING),
@@ -87,13 +87,12 @@ class Graph:
                 if other["nodes"]["pretrain"] == run["nodes"]["pretrain"] and other is not run
             ]
             rivals = rivals if analysis in COMPARING else []
-            trained = [each.settings(self.out) for each in (rl, *rivals)]
             # A wider grid brings more rivals, and so another node.
-            parts = [analysis.replace(":", "."), run["run"], trained[0].steps, split]
+            parts = [analysis.replace(":", "."), run["run"], rl.settings(self.out).steps, split]
             self.nodes.add(
                 f"analyze/{'-'.join(map(str, parts))}{f'-vs{len(rivals)}' if rivals else ''}",
                 "analyze",
-                self._scoring_keys("analyze", max(each.max_new_tokens for each in trained)),
+                self.settings.analyze,
                 rl.size,
                 analysis=analysis,
                 init=rl,
@@ -101,12 +100,6 @@ class Graph:
                 puzzles=self.data.puzzles,
                 split=split,
             )
-
-    def _scoring_keys(self, command: str, rl_limit: int) -> dict[str, Any]:
-        """A model is scored at the length it was trained at, unless the user says otherwise."""
-        keys = getattr(self.settings, command)
-        is_set = keys["max_new_tokens"] != defaults(command)["max_new_tokens"]
-        return keys if is_set else keys | {"max_new_tokens": rl_limit}
 
     def _rl(self, run: Run) -> Node:
         return self.nodes.add(
@@ -181,45 +174,44 @@ class Graph:
         return self.nodes.add(f"traces/{name}", "traces", keys, size, **own)
 
     def _pretrained(self, run: Run) -> Node:
-        keys, cooldown = run.keys(self.settings, "pretrain"), self.settings.cooldown
+        keys = run.keys(self.settings, "pretrain")
         if run.imported:
             shared = {key: keys[key] for key in ("val_tokens", "context", "device", "micro_tokens")}
             own = {"input": run.imported, "games": self.data.clean_games}
             return self.nodes.add(f"import/{run.name(None)}", "import", shared, run.size, **own)
-
-        def fork(budget: int) -> int:
-            if not cooldown.tokens:
-                return round(self.settings.trunk_share * budget)
-            if cooldown.tokens >= budget:
-                raise UserError(f"A budget of {budget:,} must exceed cooldown.tokens.")
-            return budget - cooldown.tokens
-
-        def stretch(folder: str, start: int, end: int, schedule: str) -> Node:
-            name = f"{folder}/{run.name(end, *PRETRAINING)}"
-            return self.nodes.get(name) or self.nodes.add(
-                name,
-                "pretrain",
-                keys | {"schedule": schedule},
-                run.size,
-                games=self._corpus(run, is_cooldown=bool(start) and schedule == "cooldown"),
-                init=trunk(start) if start else None,
-                model=run.size,
-                tokens=end,
-                seed=run.seed,
-            )
-
-        def trunk(end: int) -> Node:
-            # A stretch that exists keeps its start, so that a wider grid only adds nodes.
-            start = self._recorded_start(f"trunk/{run.name(end, *PRETRAINING)}")
-            if start is None:
-                start = max([0, *(each for each in map(fork, run.budgets) if each < end)])
-            return stretch("trunk", start, end, "constant")
-
-        if keys["schedule"] != "cooldown" or not fork(run.budget):
-            return stretch("pretrain", 0, run.budget, keys["schedule"])
-        if keys["warmup_tokens"] is None:
+        start = self._fork(run.budget) if keys["schedule"] == "cooldown" else 0
+        if start and keys["warmup_tokens"] is None:
             raise UserError("A trunk serves many budgets: give pretrain.warmup_tokens=.")
-        return stretch("pretrain", fork(run.budget), run.budget, "cooldown")
+        return self._stretch(run, "pretrain", start, run.budget, keys["schedule"])
+
+    def _fork(self, budget: int) -> int:
+        """Where a budget's cooldown leaves the trunk."""
+        if not (length := self.settings.cooldown.tokens):
+            return round(self.settings.trunk_share * budget)
+        if length >= budget:
+            raise UserError(f"A budget of {budget:,} must exceed cooldown.tokens.")
+        return budget - length
+
+    def _trunk(self, run: Run, end: int) -> Node:
+        # A stretch that exists keeps its start, so that a wider grid only adds nodes.
+        start = self._recorded_start(f"trunk/{run.name(end, *PRETRAINING)}")
+        if start is None:
+            start = max([0, *(fork for fork in map(self._fork, run.budgets) if fork < end)])
+        return self._stretch(run, "trunk", start, end, "constant")
+
+    def _stretch(self, run: Run, folder: str, start: int, end: int, schedule: str) -> Node:
+        name = f"{folder}/{run.name(end, *PRETRAINING)}"
+        return self.nodes.get(name) or self.nodes.add(
+            name,
+            "pretrain",
+            run.keys(self.settings, "pretrain") | {"schedule": schedule},
+            run.size,
+            games=self._corpus(run, is_cooldown=bool(start) and schedule == "cooldown"),
+            init=self._trunk(run, start) if start else None,
+            model=run.size,
+            tokens=end,
+            seed=run.seed,
+        )
 
     def _corpus(self, run: Run, is_cooldown: bool) -> Node:
         """The study's, unless the run or its cooldown changes the data's keys."""

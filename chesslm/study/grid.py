@@ -12,12 +12,14 @@ from pydantic import TypeAdapter, ValidationError
 from chesslm.model.settings import Size
 from chesslm.model.sizes import SIZES
 from chesslm.runs.errors import UserError
+from chesslm.runs.files import sha256_of_json
 from chesslm.runs.folder import read_result
 from chesslm.runs.settings import Count
 from chesslm.study.settings import Budgets, StudySettings
 
 # The sections of a study's settings that runs may differ in, upstream first.
 PRETRAINING, POST_TRAINING = ("corpus", "text", "pretrain"), ("traces", "sft", "rl")
+_LONGEST_VALUE = 28
 
 
 @dataclass(frozen=True)
@@ -35,9 +37,7 @@ class Run:
     def label(self, *sections: str) -> str:
         """How the run departs from the study's settings within these sections."""
         varied = sorted(item for item in self.varied.items() if section_of(item[0]) in sections)
-        return "+".join(
-            re.sub(r"[^\w.=-]+", "_", f"{key}={value}").rstrip("_") for key, value in varied
-        )
+        return "+".join(f"{key}={_spell(value)}" for key, value in varied)
 
     def name(self, tokens: int | None, *sections: str) -> str:
         parts = [self.size, short_count(tokens) if tokens else "", f"s{self.seed}"]
@@ -104,6 +104,14 @@ def short_count(count: int) -> str:
         (u, s) for u, s in ((10**9, "B"), (10**6, "M"), (1000, "k"), (1, "")) if count >= u
     )
     return f"{count / unit:.15g}{suffix}"
+
+
+def _spell(value: Any) -> str:
+    """A value as part of a folder's name. A path or a long one ends in a hash, to stay distinct."""
+    text = re.sub(r"[^\w.-]+", "_", str(value)).strip("_")
+    if len(text) <= _LONGEST_VALUE and "/" not in str(value):
+        return text
+    return f"{text[-_LONGEST_VALUE:]}-{sha256_of_json(value)[:6]}"
 
 
 def _of_size(settings: StudySettings, size: str) -> tuple[tuple[int, ...], int, dict[str, Any]]:

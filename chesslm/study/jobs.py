@@ -1,6 +1,8 @@
 """Slurm's own commands, and the record of the jobs that a study has submitted."""
 
 import json
+import os
+import re
 import shlex
 import subprocess
 import sys
@@ -14,6 +16,9 @@ from chesslm.study.site import Resources, Site
 
 DRIVER = "driver"  # the job that submits more jobs, and at last runs the fit and the report
 _PREFIX = "chesslm:"
+# Filters that would hide jobs, defaults that would beat the site file, and the state of the job
+# that we run in, which its children's srun would take for their own.
+_MISLEADING = re.compile(r"SQUEUE_|SCANCEL_|SBATCH_(?!ACCOUNT|QOS)|SLURM_(?!CONF|CLUSTERS|JWT)")
 
 
 class Queued(NamedTuple):
@@ -22,8 +27,11 @@ class Queued(NamedTuple):
 
 
 def call(*command: str, script: str | None = None) -> str:
+    environment = {k: v for k, v in os.environ.items() if not _MISLEADING.match(k)}
     try:
-        done = subprocess.run(command, input=script, capture_output=True, text=True, check=False)
+        done = subprocess.run(
+            command, input=script, capture_output=True, text=True, env=environment
+        )
     except FileNotFoundError:
         raise UserError(f"{command[0]} was not found. Run this where Slurm is installed.") from None
     if done.returncode:
@@ -33,7 +41,7 @@ def call(*command: str, script: str | None = None) -> str:
 
 def queue() -> dict[str, Queued]:
     """Every chesslm job that Slurm still holds, by id, from one `squeue` call."""
-    lines = call("squeue", "--noheader", "--all", "--format=%i|%T|%r|%j").splitlines()
+    lines = call("squeue", "--noheader", "--me", "--all", "--format=%i|%T|%r|%j").splitlines()
     rows = [line.split("|", 3) for line in lines]
     return {job: Queued(state, why) for job, state, why, name in rows if name.startswith(_PREFIX)}
 
@@ -82,6 +90,7 @@ def submit(
         f"--job-name={_PREFIX}{next(iter(tasks))}",
         f"--output={str(study).replace('%', '%%')}/slurm/%j.out",
         f"--chdir={launch['directory']}",
+        *([f"--account={wanted.account}"] if wanted.account else []),  # or SBATCH_ACCOUNT would win
         *([f"--dependency={dependency}"] if dependency else []),
     ]
     job = call("sbatch", "--parsable", *options, script=script).strip().partition(";")[0]

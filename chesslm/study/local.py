@@ -13,11 +13,11 @@ from typing import Any
 
 from tqdm import tqdm
 
-from chesslm.data.parallel import usable_cores
 from chesslm.runs import files
 from chesslm.runs.errors import Interrupted
 from chesslm.runs.folder import FAILURE, SUMMARIES
 from chesslm.runs.signals import deferred_signals
+from chesslm.runs.threads import usable_cores
 from chesslm.study.node import Node, log_path
 
 # Imported once, before workers fork: this is seconds of each node's time.

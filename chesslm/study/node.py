@@ -1,6 +1,5 @@
 """A node of a study: one command, which anyone can also run by hand."""
 
-import functools
 import json
 import re
 import shlex
@@ -10,9 +9,8 @@ from typing import Any
 
 from chesslm import commands
 from chesslm.runs.errors import UserError
-from chesslm.runs.settings import PATH
-
-FUNCTION_KEYS = ("reward", "advantage", "policy_loss")  # they may name a user's own code
+from chesslm.runs.overrides import defaults, quoted
+from chesslm.runs.settings import FUNCTION, PATH
 
 
 @dataclass(frozen=True)
@@ -31,9 +29,14 @@ class Node:
             raise UserError(f"{self.name}: {error}") from None
 
     def arguments(self, study: Path) -> list[str]:
-        paths = commands.load(commands.COMMANDS[self.command].settings).keys_marked(PATH)
+        paths = commands.settings_type(self.command).keys_marked(PATH)
         keys = self.keys | {"out": str(study / self.name)}
         return [self.command, *(f"{k}={_spell(v, k in paths)}" for k, v in keys.items())]
+
+    def functions(self) -> set[tuple[str, str]]:
+        """The keys that name another function than the default, each with that name."""
+        keys = commands.settings_type(self.command).keys_marked(FUNCTION)
+        return {(key, self.keys[key]) for key in keys if key in self.keys}
 
     def command_line(self, study: Path) -> str:
         return shlex.join(["chesslm", *self.arguments(study)])
@@ -78,11 +81,6 @@ class Nodes(dict[str, Node]):
         return str(value.absolute()) if isinstance(value, Path) else value
 
 
-@functools.cache
-def defaults(command: str) -> dict[str, Any]:
-    return commands.compose(command, [])
-
-
 def log_path(study: Path, name: str) -> Path:
     return study / "logs" / f"{name}.log"
 
@@ -93,6 +91,4 @@ def _spell(value: Any, is_path: bool) -> str:
         return f"[{','.join(_spell(item, False) for item in value)}]"
     if not isinstance(value, str):
         return json.dumps(value)
-    return (
-        value if is_path or re.fullmatch(r"[\w/.:+-]+", value, re.ASCII) else commands.quoted(value)
-    )
+    return value if is_path or re.fullmatch(r"[\w/.:+-]+", value, re.ASCII) else quoted(value)

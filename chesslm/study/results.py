@@ -22,10 +22,13 @@ def collect(study: Path) -> Result:
     }
 
 
-def present(result: Result, out: Path) -> None:
+def present(out: Path) -> None:
     """A line for each run: accuracy after SFT and after RL, on validation and on each test set."""
+    from chesslm.laws.fit import verdict_lines  # scipy, which `status` can do without
+
+    result, fit = read_result(out), read_result(out / "fit")
     rows, split = result["runs"], result["split"]
-    sets = {"val_accuracy": "val, during RL"} | {
+    sets = {"val_accuracy": "val, all sources"} | {
         key: f"{split}, {key.removeprefix('accuracy_')}"
         for key in rows[0]
         if key.startswith("accuracy_") and key not in ("accuracy_low", "accuracy_high")
@@ -41,4 +44,4 @@ def present(result: Result, out: Path) -> None:
         print(name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), sep="  ")
     spearman = "undefined" if result["spearman"] is None else f"{result['spearman']:.3f}"
     print(f"\nRank correlation of loss with post-RL accuracy ({result['primary']}): {spearman}")
-    print(f"Verdict: {result['verdict']}\nReport: {out.absolute() / REPORT}")
+    print(*verdict_lines(fit), f"Report: {out / REPORT}", sep="\n")

@@ -9,20 +9,15 @@ from chesslm.runs.folder import (
     FAILURE,
     GRAPH,
     SUMMARIES,
-    Folder,
     Result,
-    code_version,
     is_done,
-    is_up_to_date,
-    note_reuse,
     read_manifest,
-    read_result,
 )
-from chesslm.runs.plugins import user_function
-from chesslm.study import estimates, jobs, slurm
+from chesslm.runs.writer import code_version, is_up_to_date, note_reuse, write_folder
+from chesslm.study import dry_run, jobs, slurm
 from chesslm.study.graph import Graph
 from chesslm.study.local import run_locally
-from chesslm.study.node import FUNCTION_KEYS, Node
+from chesslm.study.node import Node
 from chesslm.study.results import collect, present
 from chesslm.study.settings import StudySettings
 from chesslm.study.site import read_site
@@ -32,29 +27,37 @@ log = logging.getLogger(__name__)
 _STAGES = ("puzzles", "problems", "text", "games", "import", "pretrain", "traces", "sft")
 
 
-def check(settings: StudySettings) -> bool:
-    """Catch every mistake while the study's folder is untouched. A dry run ends here."""
+def study(settings: StudySettings) -> None:
     graph = Graph(settings)
-    nodes = list(graph.nodes.values())
-    _check_functions(nodes)
-    if settings.launcher == "slurm":
-        slurm.check(graph.out, nodes, read_site(settings.site))
-    else:
-        slurm.check_idle(graph.out)
-    estimates.warn_if_corpus_is_small(graph)
+    _check(graph)
     if settings.dry_run:
-        estimates.print_plan(graph)
-        return False
+        dry_run.print_plan(graph)
+        return
     is_new = any(node.command not in SUMMARIES for node in _pending(graph))
     if is_new or not is_done(graph.out) or index.read_graph(graph.out) != graph.to_json():
-        return True
-    note_reuse(graph.out)
-    present(read_result(graph.out), graph.out)
-    return False
+        write_folder("study", settings, lambda *_: _launch(graph))
+    else:
+        note_reuse(graph.out)
+    if is_done(graph.out):
+        present(graph.out)
 
 
-def run_study(settings: StudySettings, folder: Folder) -> Result | None:
-    graph = Graph(settings)
+def _check(graph: Graph) -> None:
+    """Catch every mistake while the study's folder is untouched."""
+    for key, name in {pair for node in graph.nodes.values() for pair in node.functions()}:
+        if ":" in name or key not in ("format", "analysis"):  # whose settings know their built-ins
+            from chesslm.train import objectives  # imports torch, which the defaults can do without
+
+            objectives.choose(key, name)
+    if graph.settings.launcher == "slurm":
+        slurm.check(graph.out, list(graph.nodes.values()), read_site(graph.settings.site))
+    else:
+        slurm.check_idle(graph.out)
+    dry_run.warn_if_corpus_is_small(graph)
+
+
+def _launch(graph: Graph) -> Result | None:
+    settings = graph.settings
     if settings.reuse:
         _link_nodes(graph, settings.reuse, settings.reuse_through)
     pending = _pending(graph)
@@ -70,7 +73,7 @@ def run_study(settings: StudySettings, folder: Folder) -> Result | None:
         slurm.launch(graph.out, pending, retried, read_site(settings.site))
         return None
     jobs.ledger_path(graph.out).unlink(missing_ok=True)
-    costs = estimates.estimate(graph)
+    costs = dry_run.estimate(graph)
     flops = {node.name: costs[node.name].flops for node in pending}
     if failed := run_locally(pending, flops, graph.out, settings.workers):
         lines = [
@@ -80,16 +83,6 @@ def run_study(settings: StudySettings, folder: Folder) -> Result | None:
         ]
         raise UserError("\n".join(["The study is incomplete. These nodes failed:", *lines]))
     return collect(graph.out)
-
-
-def _check_functions(nodes: list[Node]) -> None:
-    for key, name in {(k, node.keys[k]) for node in nodes for k in FUNCTION_KEYS if k in node.keys}:
-        from chesslm.train import objectives  # imports torch, which the defaults can do without
-
-        objectives.choose(key, name)
-    for key, name in {(k, node.keys.get(k, "")) for node in nodes for k in ("format", "analysis")}:
-        if ":" in name:
-            user_function(key, name)
 
 
 def _pending(graph: Graph) -> list[Node]:
@@ -114,6 +107,7 @@ def _link_nodes(graph: Graph, other: Path, through: str) -> None:
     stages = _STAGES[: _STAGES.index(through) + 1]
     for node in graph.nodes.values():
         source, target = other.absolute() / node.name, graph.out / node.name
-        if node.command in stages and is_done(source) and not target.exists():
+        stage = node.name.rpartition("-")[2] if node.command == "rates" else node.command
+        if stage in stages and is_done(source) and not target.exists():
             target.parent.mkdir(exist_ok=True)
             target.symlink_to(source, target_is_directory=True)

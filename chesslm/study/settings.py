@@ -42,6 +42,8 @@ class Cooldown(Settings):
 
 
 class StudySettings(WriterSettings):
+    is_index = True
+
     task: Literal["chess", "math"]
     games: OptionalInput
     puzzles: OptionalInput
@@ -60,7 +62,7 @@ class StudySettings(WriterSettings):
     per_size: Annotated[dict[Size, Keys], OPEN]
     extra: Annotated[dict[str, Keys], OPEN]
     pick_rates: RatePicking
-    analyses: Annotated[dict[str, str], OPEN]
+    analyses: Annotated[dict[str, str], OPEN, PATH]
     reuse: Annotated[Location | None, PATH]
     reuse_through: Literal["games", "pretrain", "traces", "sft"]
     launcher: Annotated[Literal["local", "slurm"], OPERATIONAL]

@@ -17,11 +17,12 @@ from typing import Any
 from chesslm import commands
 from chesslm.runs import files, index
 from chesslm.runs.errors import UserError
-from chesslm.runs.folder import RESULT, SUMMARIES, is_done, is_up_to_date
+from chesslm.runs.folder import RESULT, SUMMARIES, is_done
 from chesslm.runs.locks import locked
+from chesslm.runs.writer import is_up_to_date
 from chesslm.study import jobs
 from chesslm.study.jobs import DRIVER
-from chesslm.study.node import FUNCTION_KEYS, Node, log_path
+from chesslm.study.node import Node, log_path
 from chesslm.study.results import REPORT, collect
 from chesslm.study.settings import StatusSettings
 from chesslm.study.site import Resources, Site
@@ -133,15 +134,7 @@ def _submit_more(
     site, ledger = Site(**record["site"]), jobs.read_ledger(study)
     ledger.pop(DRIVER, None)
     live = {name: job for name, job in ledger.items() if job in queue}
-    lost = {name for name in ledger.keys() - live.keys() if not is_done(study / name)}
-    waiting = []
-    for node in (Node(**node) for node in record["nodes"]):
-        if lost.intersection(node.after):
-            lost.add(node.name)
-        elif node.name not in ledger and node.command not in SUMMARIES:
-            waiting.append(node)
-
-    packs = _packs(waiting, site)
+    packs = _packs(_unsubmitted(study, record, ledger, live), site)
     members = Counter(live.values())
     room = max(0, site.max_jobs - 2 - len(members))  # a driver submits its successor
     for pack in packs[:room]:
@@ -164,6 +157,20 @@ def _submit_more(
     wanted = site.resources_for(DRIVER, None).model_copy(update={"gpus": 0, "nodes": 1})
     jobs.submit(study, record, {DRIVER: task}, wanted, dependency)
     return len(packs[:room])
+
+
+def _unsubmitted(
+    study: Path, record: dict[str, Any], ledger: dict[str, str], live: dict[str, str]
+) -> list[Node]:
+    """The nodes that have had no job yet, less the descendants of those whose job failed."""
+    lost = {name for name in ledger.keys() - live.keys() if not is_done(study / name)}
+    waiting = []
+    for node in (Node(**node) for node in record["nodes"]):
+        if lost.intersection(node.after):
+            lost.add(node.name)
+        elif node.name not in ledger and node.command not in SUMMARIES:
+            waiting.append(node)
+    return waiting
 
 
 def _packs(nodes: list[Node], site: Site) -> list[list[Node]]:
@@ -189,7 +196,7 @@ def _depths(nodes: list[Node]) -> dict[str, int]:
 
 def _resources(site: Site, node: Node) -> Resources:
     wanted = site.resources_for(node.command, node.size)
-    if not commands.load(commands.COMMANDS[node.command].settings).uses_all_ranks:
+    if not commands.settings_type(node.command).uses_all_ranks:
         return wanted.model_copy(update={"nodes": 1, "gpus": min(wanted.gpus, bool(node.size))})
     if wanted.pack > 1 and wanted.nodes * max(1, wanted.gpus) > 1:
         raise UserError(f"{node.name}: the site packs it, so it must have one node and one GPU.")
@@ -210,11 +217,10 @@ def _snapshot(study: Path, nodes: list[Node]) -> Path:
         for target, folder in folders.items()
         for path in files.expand(Path(str(folder)))
     }
-    for node in nodes:
-        for key in FUNCTION_KEYS:
-            module = Path(node.keys.get(key, "").partition(":")[0].replace(".", "/") + ".py")
-            if module.is_file():
-                copies[module] = module
+    for name in {name for node in nodes for _, name in node.functions() if ":" in name}:
+        module = Path(name.partition(":")[0].replace(".", "/") + ".py")
+        if module.is_file():  # otherwise it is installed
+            copies[module] = module
     code = sorted(path for path in copies if "__pycache__" not in path.parts)
     digest = files.sha256_of_json(
         [[str(path), files.sha256_of_file(copies[path])] for path in code]

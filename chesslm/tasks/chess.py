@@ -13,15 +13,14 @@ import bisect
 import functools
 import math
 import re
-import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from chesslm.data.puzzle_set import RATING_EDGES, Puzzle, load_puzzles
 from chesslm.rules import tokens
 from chesslm.rules.position import Position
-from chesslm.rules.tokens import BOS, CALL_ENV, CHECK, END_THINK, EOS, MATE, MAX_MOVE_TOKENS, THINK
+from chesslm.rules.tokens import BOS, CALL_ENV, CHECK, END_THINK, EOS, MATE, SEPARATOR, THINK
 from chesslm.tasks.protocol import Outcome, Response, Stop
 from chesslm.tasks.settings import TracesSettings
 
@@ -51,10 +50,13 @@ class ChessTask:
         return load_puzzles(folder, "train" if split == "sft" else split)
 
     def prompt(self, problem: Puzzle) -> list[int]:
-        return [BOS, *problem.history, *([THINK] if self.thinks else [])]
+        return self.prompt_after(problem.history)
+
+    def prompt_after(self, history: bytes) -> list[int]:
+        return [BOS, *history, *([THINK] if self.thinks else [])]
 
     def token_limit(self, problem: Puzzle) -> float:
-        return math.inf if self.thinks else (MAX_MOVE_TOKENS + 1) * len(problem.solution)
+        return math.inf if self.thinks else (tokens.MAX_MOVE_TOKENS + 1) * len(problem.solution)
 
     def reply(self, problem: Puzzle, response: Sequence[int]) -> bytes | None:
         return self._referee(problem, bytes(response))[1]
@@ -74,7 +76,7 @@ class ChessTask:
             progress = ply / (len(puzzle.solution) + 1)
             move, rest = self._next_move(response)
             if rest is None:
-                if EOS in move or len(move) > MAX_MOVE_TOKENS:
+                if EOS in move or len(move) > tokens.MAX_MOVE_TOKENS:
                     return Outcome("malformed", progress), None
                 return Outcome("truncated", progress), b""
             stop = judge_move(puzzle, ply, move)
@@ -106,8 +108,13 @@ class ChessTask:
         move, after = self._next_move(rest)
         return trace, None if after is None else move
 
-    def demonstrate(self, problems: list[Puzzle], settings: TracesSettings) -> list[Response]:
-        return [answer(puzzle) for puzzle in problems]
+    def demonstrate(self, problems: list[Puzzle], settings: TracesSettings) -> Iterable[Response]:
+        return map(answer, problems)
+
+    def read_trace(self, problem: Puzzle, text: str) -> Response:
+        """Each line of `text` is a line of moves from the puzzle's position."""
+        start = Position.after(problem.history)
+        return after_thinking(problem, [start.spell(line.split()) for line in text.splitlines()])
 
     def skills(self, problem: Puzzle) -> frozenset[str]:
         from chesslm.data.skills import skills_of  # python-chess is slow to import
@@ -120,8 +127,7 @@ class ChessTask:
         return {"source": [problem.source], "rating_bin": bins, "theme": problem.themes}
 
     def cluster(self, problem: Puzzle) -> str:
-        # Different games seldom share their first 64 tokens, about 20 plies.
-        return f"{zlib.crc32(problem.history[:64]):08x}"
+        return f"{problem.game % 2**64:016x}"
 
     def baselines(self, problem: Puzzle) -> dict[str, float]:
         return {
@@ -140,6 +146,10 @@ def answer(puzzle: Puzzle) -> Response:
         for ply, move in enumerate(puzzle.solution)
     ]
     return [*turns, (bytes([EOS]), True)]
+
+
+def after_thinking(puzzle: Puzzle, lines: Iterable[bytes]) -> Response:
+    return [(bytes([SEPARATOR]).join(lines) + bytes([END_THINK]), True), *answer(puzzle)]
 
 
 def starts_right(puzzle: Puzzle, written: bytes | None) -> bool:

@@ -4,7 +4,7 @@
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -67,15 +67,13 @@ class ExemplarTask(ChessTask):
         chosen = others[seed_of("example", problem.id)[0] % len(others)]
         return bytes([BOS, *chosen.history, SEPARATOR]) + b"".join(chosen.solution)
 
-    def demonstrate(self, problems: list[Puzzle], settings: TracesSettings) -> list[Response]:
-        responses = []
+    def demonstrate(self, problems: list[Puzzle], settings: TracesSettings) -> Iterator[Response]:
         for puzzle in problems:
             rng = np.random.default_rng(seed_of(settings.seed, "skill", puzzle.id))
             skill = rng.choice(self.true_names(puzzle))
             example = b"" if rng.random() < _SHARE_WITHOUT_EXAMPLE else self.example(puzzle, skill)
             trace: Response = [([FIRST_SKILL + SKILLS.index(skill)], True), (example, False)]
-            responses.append([*trace, ([END_THINK], True), *answer(puzzle)])
-        return responses
+            yield [*trace, ([END_THINK], True), *answer(puzzle)]
 
 
 def named_skill(response: Sequence[int]) -> str | None:

@@ -6,21 +6,19 @@
 An illegal attempt, or one that leaves no reply, has no refutation.
 """
 
+import functools
 import logging
 from collections.abc import Sequence
 
-import chess
-
-from chesslm.data.motifs import material, value_at
 from chesslm.data.puzzle_set import Puzzle, held_out_keys
 from chesslm.model.runtime import Runtime
-from chesslm.model.store import load_model
 from chesslm.rules.keys import KeySet, joined
-from chesslm.rules.position import Position, to_uci
-from chesslm.rules.tokens import CHECK, END_THINK, MATE, MOVE, RIGHT, SEPARATOR, WRONG
+from chesslm.rules.position import Position
+from chesslm.rules.pychess import board_after, material, value_at
+from chesslm.rules.tokens import CHECK, END_THINK, MATE, MOVE, RIGHT, SEPARATOR, WRONG, to_uci
 from chesslm.runs.seeds import seed_of
 from chesslm.tasks.chess import ChessTask, answer, starts_right
-from chesslm.tasks.episodes import Sampling, attempt, in_chunks, task_of
+from chesslm.tasks.episodes import Sampling, Solver
 from chesslm.tasks.protocol import Response
 from chesslm.tasks.settings import TracesSettings
 
@@ -54,6 +52,7 @@ def read_reflection(trace: bytes) -> tuple[bytes, bool | None]:
     return first, {bytes([RIGHT]): True, bytes([WRONG]): False}.get(check[:1])
 
 
+@functools.lru_cache(maxsize=1 << 16)  # one is checked for leaks, and later written
 def refutation(puzzle: Puzzle, error: bytes) -> bytes:
     """The reply that leaves no mate in one, and then the least material after a capture.
 
@@ -63,7 +62,7 @@ def refutation(puzzle: Puzzle, error: bytes) -> bytes:
     if not (played := start.legal_prefix(error)):
         return b""
     position = start.play(played[0])
-    board = chess.Board(position.fen())
+    board = board_after(puzzle.history + played[0])
 
     def left_to_the_solver(reply: bytes) -> tuple[bool, int]:
         mates = any(move[-1] == MATE for move in position.play(reply).legal_moves())
@@ -81,9 +80,11 @@ def _own_errors(
 ) -> dict[str, bytes]:
     """Wrong first moves that `init` wrote, for the first `wanted` puzzles where it writes one."""
     assert settings.init is not None
-    runtime = Runtime(settings)
-    model, card = load_model(settings.init, runtime)
-    task, held_out = task_of(card), KeySet(held_out_keys(settings.puzzles))
+    solver, held_out = (
+        Solver(settings.init, Runtime(settings)),
+        KeySet(held_out_keys(settings.puzzles)),
+    )
+    task = solver.task
     assert isinstance(task, ChessTask)
 
     def is_usable(puzzle: Puzzle, move: bytes) -> bool:
@@ -93,16 +94,13 @@ def _own_errors(
         return not held_out.reached_by(*joined([puzzle.history + b"".join(line)]))[0]
 
     errors: dict[str, bytes] = {}
-    for chunk in in_chunks(puzzles, "traces"):
-        if len(errors) >= wanted:
+    for puzzle, _, rollouts, _ in solver.attempt_all(puzzles, _SAMPLING, settings.seed, "errors"):
+        if len(errors) == wanted:
             break
-        seeds = [seed_of(settings.seed, "errors", puzzle.id) for puzzle in chunk]
-        for group in attempt(model, runtime, task, chunk, _SAMPLING, seeds):
-            puzzle = group.problem
-            moves = (task.first_turn(each.tokens)[1] or b"" for each in group.rollouts)
-            if error := next((move for move in moves if is_usable(puzzle, move)), None):
-                errors[puzzle.id] = _with_marks_of(puzzle.solution[0], error)
-    return dict(list(errors.items())[:wanted])
+        moves = (task.first_turn(each.tokens)[1] or b"" for each in rollouts)
+        if error := next((move for move in moves if is_usable(puzzle, move)), None):
+            errors[puzzle.id] = _with_marks_of(puzzle.solution[0], error)
+    return errors
 
 
 def _with_marks_of(right: bytes, error: bytes) -> bytes:

@@ -1,7 +1,7 @@
 """The study's traces: a tree of candidate lines, sampled from a proposer, before the answer."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import compress
 
 import numpy as np
@@ -9,15 +9,13 @@ import numpy as np
 from chesslm.data.puzzle_set import Puzzle, held_out_keys
 from chesslm.model.runtime import Runtime
 from chesslm.model.sampler import Request, sample
-from chesslm.model.store import load_model
-from chesslm.model.transformer import Transformer
 from chesslm.rules.keys import KeySet, joined
 from chesslm.rules.position import Position
-from chesslm.rules.tokens import END_THINK, EOS, MAX_MOVE_TOKENS, SEPARATOR
+from chesslm.rules.tokens import EOS, MAX_MOVE_TOKENS
 from chesslm.runs.errors import UserError
 from chesslm.runs.seeds import seed_of
-from chesslm.tasks.chess import ChessTask, answer
-from chesslm.tasks.episodes import in_chunks
+from chesslm.tasks.chess import ChessTask, after_thinking
+from chesslm.tasks.episodes import Solver, in_chunks
 from chesslm.tasks.protocol import Response
 from chesslm.tasks.settings import TracesSettings
 
@@ -28,28 +26,20 @@ _MAX_PLIES = 20
 
 
 class TreeTask(ChessTask):
-    def demonstrate(self, problems: list[Puzzle], settings: TracesSettings) -> list[Response]:
+    def demonstrate(self, problems: list[Puzzle], settings: TracesSettings) -> Iterator[Response]:
         assert settings.init is not None
-        runtime = Runtime(settings)
-        proposer, card = load_model(settings.init, runtime)
-        if card["style"] != "base":
-            raise UserError(
-                f"init={settings.init} has been tuned. A proposer must be a base model."
-            )
+        proposer = Solver(settings.init, Runtime(settings))
+        if proposer.card["style"] != "base":
+            raise UserError(f"init={settings.init} has been tuned. A proposer is a base model.")
         held_out = KeySet(held_out_keys(settings.puzzles))  # a proposer may wander into one
-        responses = []
         for chunk in in_chunks(problems, "traces"):
-            proposed = propose_lines(proposer, runtime, chunk, settings)
-            for puzzle, lines in zip(chunk, proposed, strict=True):
+            for puzzle, lines in zip(chunk, propose_lines(proposer, chunk, settings), strict=True):
                 games = [puzzle.history + b"".join(line) for line in lines]
-                is_safe = ~held_out.reached_by(*joined(games))
-                responses.append(tree(puzzle, list(compress(lines, is_safe))))
-        return responses
+                yield tree(puzzle, list(compress(lines, ~held_out.reached_by(*joined(games)))))
 
 
 def tree(puzzle: Puzzle, lines: Sequence[Line]) -> Response:
-    trace = bytes([SEPARATOR]).join(b"".join(line) for line in leaves(lines))
-    return [(trace + bytes([END_THINK]), True), *answer(puzzle)]
+    return after_thinking(puzzle, map(b"".join, leaves(lines)))
 
 
 def leaves(lines: Sequence[Line]) -> list[Line]:
@@ -61,10 +51,10 @@ def leaves(lines: Sequence[Line]) -> list[Line]:
 
 
 def propose_lines(
-    proposer: Transformer, runtime: Runtime, puzzles: Sequence[Puzzle], settings: TracesSettings
+    proposer: Solver, puzzles: Sequence[Puzzle], settings: TracesSettings
 ) -> list[list[Line]]:
     """For each puzzle, legal lines sampled from the proposer, with the true line among them."""
-    prompts = [ChessTask({"style": "base"}).prompt(puzzle) for puzzle in puzzles]
+    prompts = [proposer.task.prompt(puzzle) for puzzle in puzzles]
     positions = [Position.after(puzzle.history) for puzzle in puzzles]
 
     def continuations(stage: str, starts: list[list[bytes]], max_tokens: int) -> list[list[Line]]:
@@ -72,7 +62,7 @@ def propose_lines(
             Request(prompt, begin, seed_of(settings.seed, stage, puzzle.id))
             for puzzle, prompt, begin in zip(puzzles, prompts, starts, strict=True)
         ]
-        groups = sample(proposer, runtime, requests, max_tokens, pause_tokens=[EOS])
+        groups = sample(proposer.model, proposer.runtime, requests, max_tokens, pause_tokens=[EOS])
         return [
             [tuple(position.legal_prefix(bytes(rollout.tokens))) for rollout in group]
             for position, group in zip(positions, groups, strict=True)

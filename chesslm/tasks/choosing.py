@@ -1,4 +1,4 @@
-"""Choosing training problems by the skills that they need."""
+"""Choosing some of a task's problems: at random, or by the skills that they need."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,6 +9,11 @@ import numpy as np
 from chesslm.runs.errors import UserError
 from chesslm.runs.seeds import seed_of
 from chesslm.tasks.protocol import Problem, Task
+
+
+def subset(problems: Sequence[Problem], limit: int | None) -> list[Problem]:
+    """At most `limit` problems, chosen by id alone: the same ones for every run and seed."""
+    return sorted(problems, key=lambda problem: seed_of("subset", problem.id))[:limit]
 
 
 def needs(task: Task, problem: Problem, combination: str) -> bool:

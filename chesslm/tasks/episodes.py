@@ -1,23 +1,25 @@
-"""A model's attempts at a task's problems, for RL and evaluation alike."""
+"""A model's attempts at a task's problems: for RL, evaluation and analysis alike."""
 
 import functools
 import logging
 import pkgutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 from tqdm import tqdm
 
 from chesslm.model.batch import Tokens
 from chesslm.model.runtime import Runtime
 from chesslm.model.sampler import Request, Rollout, sample
-from chesslm.model.store import Card
-from chesslm.model.transformer import Transformer
+from chesslm.model.store import Card, load_model, read_card
 from chesslm.runs import ranks
-from chesslm.runs.folder import digest_of
+from chesslm.runs.errors import UserError
+from chesslm.runs.folder import digest_of, read_result
 from chesslm.runs.seeds import seed_of
+from chesslm.tasks.choosing import subset
 from chesslm.tasks.protocol import Outcome, Problem, Task
+from chesslm.tasks.rewards import Episode
 
 log = logging.getLogger(__name__)
 # How a model answers, and the task that prompts and judges it. Each is built from a model's card.
@@ -30,6 +32,8 @@ STYLES = {
     "text": "math:MathTask",
 }
 _PROBLEMS_AT_ONCE = 512
+_MAX_NEW_TOKENS = 2560  # the study's
+T = TypeVar("T")
 
 
 class Sampling(NamedTuple):
@@ -46,10 +50,9 @@ class Attempts(NamedTuple):
     rollouts: list[Rollout]
     outcomes: list[Outcome]
 
-    def readable(self, task: Task) -> list[dict[str, Any]]:
-        shared = {"id": self.problem.id, "prompt": task.decode(self.prompt)}
+    def episodes(self, task: Task) -> list[Episode]:
         return [
-            shared | {"response": task.decode(rollout.tokens), "stop": outcome.stop}
+            Episode(*outcome, int(rollout.is_sampled.sum()), task, self.problem, rollout.tokens)
             for rollout, outcome in zip(self.rollouts, self.outcomes, strict=True)
         ]
 
@@ -59,59 +62,88 @@ def task_of(card: Card) -> Task:
     return pkgutil.resolve_name(f"chesslm.tasks.{STYLES[card['style']]}")(card)
 
 
-def in_chunks(problems: Sequence[Problem], purpose: str) -> Iterator[Sequence[Problem]]:
-    """As many problems at a time as are worth sampling together, with a progress bar."""
-    with tqdm(total=len(problems), desc=purpose, unit="puzzle", leave=False, disable=None) as bar:
-        for start in range(0, len(problems), _PROBLEMS_AT_ONCE):
-            yield (chunk := problems[start : start + _PROBLEMS_AT_ONCE])
-            bar.update(len(chunk))
+def trained_length(folders: Sequence[Path]) -> int:
+    """The longest response that RL allowed any of these models: what to score them at."""
+    lengths = [read_card(folder).get("max_new_tokens", 0) for folder in folders]
+    return max(lengths) or _MAX_NEW_TOKENS
 
 
-def attempt(
-    model: Transformer,
-    runtime: Runtime,
-    task: Task,
-    problems: Sequence[Problem],
-    sampling: Sampling,
-    seeds: Sequence[Sequence[int]],
-    starts: Sequence[Sequence[Tokens]] | None = None,
-) -> list[Attempts]:
-    """`starts` forces how each problem's rollouts begin, and so how many there are."""
-    prompts = [task.prompt(problem) for problem in problems]
-    starts = starts or [[()] * sampling.samples] * len(problems)
-    requests = [
-        Request(prompt, begin, seed, functools.partial(task.reply, problem))
-        for problem, prompt, begin, seed in zip(problems, prompts, starts, seeds, strict=True)
-    ]
-    limit = int(min(sampling.max_new_tokens, max(map(task.token_limit, problems))))
-    own = ranks.share(requests)
-    sampled = sample(model, runtime, own, limit, sampling.temperature, task.pause_tokens)
-    # Each is judged once: under a time limit, two ranks might disagree.
-    judged = [
-        (group, [task.judge(problem, each.tokens) for each in group])
-        for problem, group in zip(ranks.share(problems), sampled, strict=True)
-    ]
-    return [
-        Attempts(problem, prompt, *found)
-        for problem, prompt, found in zip(
-            problems, prompts, ranks.gather_shares(judged), strict=True
+class Solver:
+    """A stored model, with the task that it answers."""
+
+    def __init__(self, folder: Path, runtime: Runtime, step: int | None = None) -> None:
+        self.runtime = runtime
+        self.model, self.card = load_model(folder, runtime, step)
+        self.task = task_of(self.card)
+
+    def load_problems(self, folder: Path, split: str, limit: int | None) -> list[Problem]:
+        """A split's problems, at most `limit` from each source."""
+        sources: dict[str, list[Problem]] = {}
+        for problem in self.task.load(folder, split):
+            sources.setdefault(problem.source, []).append(problem)
+        if not sources:
+            raise UserError(f"{folder} has no {split} puzzles.")
+        return [problem for problems in sources.values() for problem in subset(problems, limit)]
+
+    def attempt(
+        self,
+        problems: Sequence[Problem],
+        sampling: Sampling,
+        seeds: Sequence[Sequence[int]],
+        starts: Sequence[Sequence[Tokens]] | None = None,
+    ) -> list[Attempts]:
+        """`starts` forces how each problem's rollouts begin, and so how many there are."""
+        task = self.task
+        starts = starts or [[()] * sampling.samples] * len(problems)
+        requests = [
+            Request(task.prompt(problem), begin, seed, functools.partial(task.reply, problem))
+            for problem, begin, seed in zip(problems, starts, seeds, strict=True)
+        ]
+        limit = int(min(sampling.max_new_tokens, max(map(task.token_limit, problems))))
+        own, pauses = ranks.share(requests), task.pause_tokens
+        sampled = sample(self.model, self.runtime, own, limit, sampling.temperature, pauses)
+        # Each is judged once: under a time limit, two ranks might disagree.
+        judged = ranks.gather_shares(
+            [
+                (group, [task.judge(problem, each.tokens) for each in group])
+                for problem, group in zip(ranks.share(problems), sampled, strict=True)
+            ]
         )
-    ]
+        return [
+            Attempts(problem, list(request.prompt), *found)
+            for problem, request, found in zip(problems, requests, judged, strict=True)
+        ]
+
+    def attempt_all(
+        self,
+        problems: Sequence[Problem],
+        sampling: Sampling,
+        seed: int,
+        purpose: str,
+        starts: Sequence[Sequence[Tokens]] | None = None,
+    ) -> Iterator[Attempts]:
+        """One `purpose` gives every model the same random numbers, which steadies comparisons."""
+        for chunk in in_chunks(range(len(problems)), purpose):
+            some = [problems[i] for i in chunk]
+            seeds = [seed_of(seed, purpose, problem.id) for problem in some]
+            yield from self.attempt(some, sampling, seeds, starts and [starts[i] for i in chunk])
+
+    def caveats(self, puzzles: Path) -> dict[str, bool]:
+        """What must travel with any score of this model on these puzzles."""
+        digest, cause = digest_of(puzzles), ""
+        if digest not in self.card["excluded"]:
+            cause = f"this model's pretraining data were not prepared with exclude={puzzles}"
+        elif set(self.card.get("tuned_on", [])) - {digest}:
+            cause = f"this model was tuned on other puzzles than those of {puzzles}"
+        if cause:
+            log.warning("Warning: %s, so it may have seen what it is scored on.", cause)
+        is_synthetic = self.card["synthetic"] or read_result(puzzles)["synthetic"]
+        return {"synthetic": is_synthetic, "may_be_contaminated": bool(cause)}
 
 
-def subset(problems: Sequence[Problem], limit: int | None) -> list[Problem]:
-    """At most `limit` problems, chosen by id alone: the same ones for every run and seed."""
-    return sorted(problems, key=lambda problem: seed_of("subset", problem.id))[:limit]
-
-
-def warn_if_contaminated(card: Card, puzzles: Path) -> bool:
-    """Whether the model is not known to be a stranger to these validation and test puzzles."""
-    digest = digest_of(puzzles)
-    if digest not in card["excluded"]:
-        cause = f"this model's pretraining data were not prepared with exclude={puzzles}"
-    elif set(card.get("tuned_on", [])) - {digest}:
-        cause = f"this model was tuned on other puzzles than those of {puzzles}"
-    else:
-        return False
-    log.warning("Warning: %s, so it may have seen what it is scored on.", cause)
-    return True
+def in_chunks(items: Sequence[T], purpose: str) -> Iterator[Sequence[T]]:
+    """As many problems at a time as are worth sampling together, with a progress bar."""
+    with tqdm(total=len(items), desc=purpose, unit="puzzle", leave=False, disable=None) as bar:
+        for start in range(0, len(items), _PROBLEMS_AT_ONCE):
+            yield (chunk := items[start : start + _PROBLEMS_AT_ONCE])
+            bar.update(len(chunk))

@@ -1,12 +1,12 @@
 """Math problems as a task: one turn, judged by its final answer."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from chesslm.data.answers import final_answer, is_same
-from chesslm.data.problems import MathProblem, load_problems
+from chesslm.data.math.answers import final_answer, is_same
+from chesslm.data.math.problems import MathProblem, load_problems
 from chesslm.data.vocabulary import Tokenizer
 from chesslm.runs.folder import read_result
 from chesslm.tasks.protocol import Outcome, Response
@@ -43,9 +43,13 @@ class MathTask:
             return Outcome("malformed", 0.0)
         return Outcome("solved", 1.0) if is_same(answer, problem.answer) else Outcome("wrong", 0.0)
 
-    def demonstrate(self, problems: list[MathProblem], settings: TracesSettings) -> list[Response]:
-        solutions = self.tokenizer.encode_all([problem.solution for problem in problems])
-        return [[([*tokens, self.tokenizer.eos], True)] for tokens in solutions]
+    def demonstrate(
+        self, problems: list[MathProblem], settings: TracesSettings
+    ) -> Iterable[Response]:
+        return (self.read_trace(problem, problem.solution) for problem in problems)
+
+    def read_trace(self, problem: MathProblem, text: str) -> Response:
+        return [([*self.tokenizer.encode_all([text])[0], self.tokenizer.eos], True)]
 
     def labels(self, problem: MathProblem) -> dict[str, Sequence[str]]:
         level = [problem.level] if problem.level else []

@@ -1,6 +1,6 @@
 """What training and measurement know of a task."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -8,7 +8,7 @@ from chesslm.tasks.settings import TracesSettings
 
 # Why an episode ended. Only "solved" and "wrong" are legal answers.
 Stop = Literal["solved", "wrong", "illegal", "malformed", "truncated"]
-# Anything with a unique, stable `id`; only its own task looks further.
+# Anything with a unique, stable `id`, a `source` and a `record()`; only its task looks further.
 Problem = Any
 # A worked solution, in stretches, each with whether the model is trained on it.
 Response = list[tuple[Sequence[int], bool]]
@@ -37,8 +37,11 @@ class Task(Protocol):
 
     def judge(self, problem: Problem, response: Sequence[int]) -> Outcome: ...
 
-    def demonstrate(self, problems: list[Problem], settings: TracesSettings) -> list[Response]:
+    def demonstrate(self, problems: list[Problem], settings: TracesSettings) -> Iterable[Response]:
         """A worked solution of each problem, for SFT."""
+
+    def read_trace(self, problem: Problem, text: str) -> Response:
+        """The worked solution that a user's format has written as text."""
 
     def labels(self, problem: Problem) -> dict[str, Sequence[str]]:
         """The problem's source, difficulty and themes, by which scores are broken down."""
@@ -50,6 +53,6 @@ class Task(Protocol):
         """A name shared by problems that are not independent, such as those of one game."""
 
     def baselines(self, problem: Problem) -> dict[str, float]:
-        """The chance that simple strategies solve the problem."""
+        """The chance that simple strategies solve the problem. The first is a report's floor."""
 
     def decode(self, ids: Sequence[int]) -> str: ...

@@ -1,13 +1,40 @@
-"""Rewards. `rl reward=NAME` picks a function here; `reward=module:function` picks your own."""
+"""Rewards. `rl reward=NAME` picks one of `REWARDS`, and `reward=module:function` your own."""
 
-from chesslm.tasks.protocol import Outcome
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from chesslm.tasks.protocol import Problem, Stop, Task
 
 
-def solved(outcome: Outcome) -> float:
+@dataclass(frozen=True)
+class Episode:
+    """One rollout, as a reward or a user's measure sees it."""
+
+    stop: Stop
+    progress: float  # the share of the solution's steps that the model got right
+    sampled_tokens: int  # the environment's replies do not count
+    _task: Task
+    _problem: Problem
+    _tokens: Sequence[int]
+
+    @property
+    def response(self) -> str:
+        return self._task.decode(self._tokens)
+
+    @property
+    def problem(self) -> dict[str, Any]:
+        return self._problem.record()
+
+
+def solved(episode: Episode) -> float:
     """The study's reward: all or nothing, and nothing for format."""
-    return float(outcome.stop == "solved")
+    return float(episode.stop == "solved")
 
 
-def progress(outcome: Outcome) -> float:
+def progress(episode: Episode) -> float:
     """Partial credit for each right move before the first wrong one."""
-    return outcome.progress
+    return episode.progress
+
+
+REWARDS = {"progress": progress, "solved": solved}

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from chesslm.model.settings import RuntimeSettings
 from chesslm.runs.settings import (
     Count,
+    Function,
     Input,
     Natural,
     OptionalInput,
@@ -36,7 +37,7 @@ Combinations = Annotated[list[Annotated[str, AfterValidator(_in_order)]], Before
 class TracesSettings(TrackedSettings, RuntimeSettings):
     init: OptionalInput
     puzzles: Input
-    format: str
+    format: Function
     examples: Count | None
     choose: Literal["random", "skill_mix"]
     hold_out: Combinations

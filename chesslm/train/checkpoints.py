@@ -11,7 +11,7 @@ import torch
 
 from chesslm.runs import files, ranks
 from chesslm.runs.errors import UserError
-from chesslm.runs.folder import Folder
+from chesslm.runs.writer import Folder
 from chesslm.train.learner import Learner
 
 log = logging.getLogger(__name__)

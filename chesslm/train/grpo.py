@@ -35,6 +35,7 @@ def update(
     advantage_PG: Tensor,
     policy_loss: Callable,
     settings: RlSettings,
+    lr: float,
 ) -> tuple[Metrics, int]:
     """Returns the last update's metrics, and how many tokens one pass over the batch ran."""
     # Without a KL term, a group with no advantage has no gradient.
@@ -54,7 +55,7 @@ def update(
         for micro in micros:
             micro.reference_logprob_N = _score(learner, reference, micro, settings.temperature)
     for _ in range(settings.updates):
-        metrics: Metrics = learner.update(micros, loss_of, settings.lr)
+        metrics: Metrics = learner.update(micros, loss_of, lr)
 
     if is_needed_P.any():
         # Above rounding, this gap means that sampler and trainer disagree about the policy.

@@ -15,11 +15,10 @@ from tqdm import tqdm
 
 from chesslm.model.runtime import memory_advice
 from chesslm.runs import ranks
-from chesslm.runs.errors import Interrupted
-from chesslm.runs.folder import Folder
+from chesslm.runs.errors import Interrupted, UserError
 from chesslm.runs.settings import GROWS
 from chesslm.runs.signals import deferred_signals
-from chesslm.runs.tracking import Tracker
+from chesslm.runs.writer import Folder
 from chesslm.train import checkpoints
 from chesslm.train.learner import Learner
 
@@ -28,38 +27,35 @@ T = TypeVar("T")
 
 
 def train(
-    stage: str,
     learner: Learner,
     folder: Folder,
     steps: int,
     take_step: Callable[[int], Metrics],
     totals: dict[str, Any],
-    facts: dict[str, Any],
     before_first_step: Callable[[], Metrics] | None = None,
+    **facts: Any,
 ) -> None:
     """Take steps 0 to `steps` - 1. `totals` holds the stage's running counts, and is saved too."""
     settings = learner.settings
-    totals["seconds"] = 0.0
+    totals |= {"seconds": 0.0, "precision": learner.runtime.precision}
     done = checkpoints.resume(learner, folder, totals)
+    if totals["precision"] != learner.runtime.precision:  # as precision=auto may, on other hardware
+        raise UserError(
+            f"{folder.path} began in {totals['precision']}. Resume it on such a device."
+        )
     saved_at = time.monotonic()
     # In a log file, a line every half minute stands in for the bar.
     bar = tqdm(
         total=steps,
         initial=done,
-        desc=stage,
+        desc=folder.kind,
         unit="step",
         mininterval=0.1 if sys.stderr.isatty() else 30,
         disable=not ranks.is_main(),
     )
-    with deferred_signals() as signals, Tracker(stage, settings, facts) as tracker, bar:
-
-        def record(metrics: Metrics) -> None:
-            line = {"step": done, "steps": steps} | metrics
-            folder.log(line)
-            tracker.log(line)
-
+    with deferred_signals() as signals, folder.metrics(**facts) as record, bar:
         if done == 0 and before_first_step:
-            record(before_first_step())
+            record({"step": 0, "steps": steps} | before_first_step())
         while done < steps:
             started = time.monotonic()
             with memory_advice("micro_tokens", learner.micro_tokens):
@@ -67,7 +63,7 @@ def train(
             seconds = time.monotonic() - started
             totals["seconds"] += seconds
             done += 1
-            record({"seconds": seconds} | metrics)
+            record({"step": done, "steps": steps, "seconds": seconds} | metrics)
             bar.set_postfix({k: metrics[k] for k in ("loss", "reward") if k in metrics}, False)
             bar.update()
 

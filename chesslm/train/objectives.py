@@ -1,18 +1,12 @@
-"""What RL optimises. `rl advantage=` and `policy_loss=` pick a function here by name.
+"""What RL optimises. `rl advantage=` and `policy_loss=` pick from `FUNCTIONS`, or your own."""
 
-`module:function` picks your own instead. Rewards are in `chesslm/tasks/rewards.py`.
-"""
-
-import inspect
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor
 
-from chesslm.runs.errors import UserError
-from chesslm.runs.plugins import user_function
-from chesslm.tasks import rewards
+from chesslm.runs import plugins
+from chesslm.tasks.rewards import REWARDS
 
 
 def standardised(reward_PG: Tensor) -> Tensor:
@@ -44,17 +38,12 @@ def kl_estimate(logprob_N: Tensor, reference_logprob_N: Tensor) -> Tensor:
     return log_ratio_N.exp() - log_ratio_N - 1
 
 
+FUNCTIONS: dict[str, Mapping[str, Callable]] = {
+    "reward": REWARDS,
+    "advantage": {"standardised": standardised, "centred": centred},
+    "policy_loss": {"clipped": clipped, "reinforce": reinforce},
+}
+
+
 def choose(key: str, name: str) -> Callable:
-    """The function that `reward=`, `advantage=` or `policy_loss=` names."""
-    module = rewards if key == "reward" else sys.modules[__name__]
-    takes = {"reward": "outcome", "advantage": "reward_PG", "policy_loss": "clip"}[key]
-    if ":" in name:
-        return user_function(key, name)
-    built_in = {
-        known: function
-        for known, function in inspect.getmembers(module, inspect.isfunction)
-        if takes in inspect.signature(function).parameters
-    }
-    if name not in built_in:
-        raise UserError(f"{key}={name}: choose from {', '.join(built_in)}, or module:function.")
-    return built_in[name]
+    return plugins.choose(key, name, FUNCTIONS.get(key, {}))

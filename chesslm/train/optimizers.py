@@ -1,5 +1,6 @@
-"""AdamW, as in the study, and Muon."""
+"""AdamW, as in the study, and Muon; and their rates, as shares of the peak."""
 
+import math
 from collections.abc import Iterable
 
 import torch
@@ -13,6 +14,14 @@ from chesslm.model.transformer import Transformer
 _A, _B, _C, _ITERATIONS = 3.4445, -4.7750, 2.0315, 5
 # AdamW's typical update size, which lets one rate serve both (Liu et al., arXiv 2502.16982).
 _UPDATE_RMS = 0.2
+
+
+def warm_up(done: float, warmup: float) -> float:
+    return min(1.0, done / warmup) if warmup else 1.0
+
+
+def cosine(progress: float, final_share: float) -> float:
+    return final_share + (1 - final_share) * (1 + math.cos(math.pi * max(0.0, progress))) / 2
 
 
 def build_optimizers(

@@ -17,11 +17,13 @@ from chesslm.model.store import Card, load_model, save_model
 from chesslm.model.transformer import Transformer
 from chesslm.runs import ranks
 from chesslm.runs.errors import UserError
-from chesslm.runs.folder import CONFIG, Folder, Result, digest_of, read_config, read_result
+from chesslm.runs.folder import CONFIG, Result, digest_of, read_config, read_result
 from chesslm.runs.settings import as_list
-from chesslm.train import checkpoints, schedules
+from chesslm.runs.writer import Folder
+from chesslm.train import checkpoints
 from chesslm.train.learner import Learner
 from chesslm.train.loop import Metrics, prefetching, train
+from chesslm.train.optimizers import cosine, warm_up
 from chesslm.train.settings import PretrainSettings
 from chesslm.train.stream import Stream
 
@@ -65,7 +67,7 @@ def pretrain(settings: PretrainSettings, folder: Folder) -> Result:
 
     totals: dict[str, Any] = {}
     with prefetching(batch_at, stream.steps) as fetch:
-        train("pretrain", learner, folder, stream.steps, take_step, totals, {})
+        train(learner, folder, stream.steps, take_step, totals)
 
     model = learner.trained_model()
     facts = {
@@ -120,13 +122,13 @@ def rate_share(settings: PretrainSettings, start: int, seen: float) -> float:
     if warmup is None:
         warmup = 0 if start else round(0.05 * settings.tokens)
     if seen < warmup and settings.schedule == "cosine":
-        return schedules.warm_up(seen, warmup)
+        return warm_up(seen, warmup)
     if settings.schedule == "cosine":
         begin = max(warmup, start)
-        return schedules.cosine((seen - begin) / (settings.tokens - begin), final_share=0.1)
+        return cosine((seen - begin) / (settings.tokens - begin), final_share=0.1)
     cooldown = settings.tokens - start if start else settings.cooldown_share * settings.tokens
     decay = min(1.0, (settings.tokens - seen) / cooldown) if settings.schedule == "cooldown" else 1
-    return schedules.warm_up(seen, warmup) * decay
+    return warm_up(seen, warmup) * decay
 
 
 def _origins(corpus: Path) -> list[str]:

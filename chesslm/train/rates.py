@@ -4,13 +4,12 @@ import logging
 from typing import TypeVar
 
 from chesslm.measure import evaluate
-from chesslm.measure.summary import summarise
+from chesslm.measure.scores import summarise
 from chesslm.model.runtime import Runtime
-from chesslm.model.store import load_model
 from chesslm.runs import files
-from chesslm.runs.folder import Folder, Result, read_result
-from chesslm.runs.tracking import Tracker
-from chesslm.tasks.episodes import Sampling, task_of
+from chesslm.runs.folder import Result, read_result
+from chesslm.runs.writer import Folder
+from chesslm.tasks.episodes import Sampling, Solver
 from chesslm.train.settings import RatesSettings, RlSettings, SftSettings
 
 log = logging.getLogger(__name__)
@@ -22,10 +21,9 @@ def pick_rate(settings: RatesSettings, folder: Folder) -> Result:
     sampling = Sampling(settings.samples, 1.0, settings.max_new_tokens)
     trials = []
     for trial in settings.trials:
-        model, card = load_model(trial, runtime)
-        task = task_of(card)
-        problems = evaluate.choose_problems(task, settings.puzzles, "val", settings.limit)
-        summary = summarise(evaluate.score(model, runtime, task, problems, sampling, 0))
+        solver = Solver(trial, runtime)
+        problems = solver.load_problems(settings.puzzles, "val", settings.limit)
+        summary = summarise(evaluate.score(solver, problems, sampling, seed=0))
         lr = read_result(trial, "sft", "rl")["lr"]
         trials.append({"lr": lr} | {key: summary[key] for key in ("pass@1", "pass@1_ci")})
     trials.sort(key=lambda trial: trial["lr"])
@@ -36,9 +34,9 @@ def pick_rate(settings: RatesSettings, folder: Folder) -> Result:
             "Warning: lr=%g is at the edge of the rates tried. A better one may lie beyond.",
             best["lr"],
         )
-    with Tracker("rates", settings) as tracker:
+    with folder.metrics() as record:
         for step, scored in enumerate(trials):
-            tracker.log({"step": step, "lr": scored["lr"], "val/pass@1": scored["pass@1"]})
+            record({"step": step, "lr": scored["lr"], "val/pass@1": scored["pass@1"]})
     files.write_json(folder.path / "rate.json", {"lr": best["lr"]})  # what the digest stands for
     return {"lr": best["lr"], "at_edge": is_at_edge, "trials": trials}
 

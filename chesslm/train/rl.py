@@ -9,19 +9,21 @@ import torch
 from torch import Tensor
 
 from chesslm.measure import evaluate
-from chesslm.measure.summary import flatten, summarise
+from chesslm.measure.scores import flatten, summarise
 from chesslm.model import sizes
 from chesslm.model.runtime import Runtime
-from chesslm.model.store import load_model, save_model
+from chesslm.model.store import Card, load_model, save_model
 from chesslm.runs.errors import UserError
-from chesslm.runs.folder import ROLLOUTS, Folder, Result, checkpoint_path, digest_of, read_result
+from chesslm.runs.folder import ROLLOUTS, Result, checkpoint_path, digest_of
 from chesslm.runs.seeds import seed_of
+from chesslm.runs.writer import Folder
 from chesslm.tasks.choosing import still_held_out, without
-from chesslm.tasks.episodes import Attempts, Sampling, attempt, task_of, warn_if_contaminated
+from chesslm.tasks.episodes import Attempts, Sampling, Solver
 from chesslm.tasks.protocol import Problem
-from chesslm.train import grpo, objectives, schedules
+from chesslm.train import grpo, objectives
 from chesslm.train.learner import Learner
 from chesslm.train.loop import Metrics, train
+from chesslm.train.optimizers import warm_up
 from chesslm.train.rates import with_picked_rate
 from chesslm.train.settings import RlSettings
 
@@ -29,30 +31,17 @@ _GROUPS_SAVED = 4
 _GROUPS_FOR_KL = 16
 
 
-def reinforce(settings: RlSettings, folder: Folder) -> Result:
+def run_rl(settings: RlSettings, folder: Folder) -> Result:
     run = RlRun(with_picked_rate(settings), folder)
-    facts = {"pretraining": run.card["pretraining"]}
-    train(
-        "rl",
-        run.learner,
-        folder,
-        settings.steps,
-        run.step,
-        run.totals,
-        facts,
-        lambda: run.validate(0),
-    )
+    validate, facts = functools.partial(run.validate, 0), run.card["pretraining"]
+    train(run.learner, folder, settings.steps, run.step, run.totals, validate, pretraining=facts)
     return {
         "steps": settings.steps,
         "lr": run.settings.lr,
-        "flops": run.totals["flops"],
-        "executed_flops": run.totals["executed_flops"],
-        "rollouts": run.totals["rollouts"],
-        "curve": run.totals["curve"],
-        "precision": run.runtime.precision,
-        "synthetic": run.card["synthetic"],
-        "may_be_contaminated": run.may_be_contaminated,
-        "weights_sha256": save_model(folder.path, run.model, run.card_at(settings.steps)),
+        **{key: run.totals[key] for key in ("flops", "executed_flops", "rollouts", "curve")},
+        "precision": run.learner.runtime.precision,
+        **run.caveats,
+        "weights_sha256": save_model(folder.path, run.solver.model, run.card_at(settings.steps)),
     }
 
 
@@ -62,24 +51,22 @@ class RlRun:
         self.reward = objectives.choose("reward", settings.reward)
         self.advantage = objectives.choose("advantage", settings.advantage)
         self.policy_loss = objectives.choose("policy_loss", settings.policy_loss)
-        self.runtime = Runtime(settings)
-        self.model, self.card = load_model(settings.init, self.runtime)
-        self.reference, _ = load_model(settings.init, self.runtime)
-        self.learner = Learner(self.model, self.runtime, settings)
-        self.task = task_of(self.card)
-        problems = self.task.load(settings.puzzles, "train")
-        self.problems = without(self.task, problems, settings.hold_out)
+        runtime = Runtime(settings)
+        self.solver = solver = Solver(settings.init, runtime)
+        self.reference, _ = load_model(settings.init, runtime)
+        self.learner = Learner(solver.model, runtime, settings)
+        problems = solver.task.load(settings.puzzles, "train")
+        self.problems = without(solver.task, problems, settings.hold_out)
         if not self.problems:
             raise UserError(f"{settings.puzzles} has no training puzzles.")
-        self.val = evaluate.choose_problems(
-            self.task, settings.puzzles, "val", settings.eval_puzzles
-        )
-        self.card["synthetic"] |= read_result(settings.puzzles)["synthetic"]
-        self.may_be_contaminated = warn_if_contaminated(self.card, settings.puzzles)
-        self.card["held_out"] = still_held_out(self.card, settings.hold_out)
-        self.card["tuned_on"] = sorted(
-            {*self.card.get("tuned_on", []), digest_of(settings.puzzles)}
-        )
+        self.val = solver.load_problems(settings.puzzles, "val", settings.eval_puzzles)
+        self.caveats = solver.caveats(settings.puzzles)
+        self.card: Card = solver.card | {
+            "max_new_tokens": settings.max_new_tokens,
+            "synthetic": self.caveats["synthetic"],
+            "held_out": still_held_out(solver.card, settings.hold_out),
+            "tuned_on": sorted({*solver.card.get("tuned_on", []), digest_of(settings.puzzles)}),
+        }
         earlier = self.card.get("rl", {"rl_flops": 0, "rollouts": 0})  # init may have had RL too
         self.totals: dict[str, Any] = {
             "flops": earlier["rl_flops"],
@@ -93,8 +80,9 @@ class RlRun:
         problems = self.problems_at(step)
         sampling = Sampling(settings.group_size, settings.temperature, settings.max_new_tokens)
         seeds = [seed_of(settings.seed, "rollouts", step, i) for i in range(len(problems))]
-        groups = attempt(self.model, self.runtime, self.task, problems, sampling, seeds)
-        reward_PG = torch.tensor([[float(self.reward(o)) for o in g.outcomes] for g in groups])
+        groups = self.solver.attempt(problems, sampling, seeds)
+        episodes = [group.episodes(self.solver.task) for group in groups]
+        reward_PG = torch.tensor([[float(self.reward(each)) for each in row] for row in episodes])
         if settings.shuffle_rewards:
             rng = np.random.default_rng(seed_of(settings.seed, "control", step))
             reward_PG = torch.from_numpy(rng.permuted(reward_PG.numpy()))
@@ -103,14 +91,9 @@ class RlRun:
         metrics = _describe(groups, reward_PG, advantage_PG)
         if step % settings.inspect_every == 0:
             metrics |= self.inspect(step + 1, groups, reward_PG, advantage_PG)
-        lr = settings.lr * schedules.warm_up(step + 1, settings.warmup_steps)
+        lr = settings.lr * warm_up(step + 1, settings.warmup_steps)
         losses, trained_tokens = grpo.update(
-            self.learner,
-            self.reference,
-            groups,
-            advantage_PG,
-            self.policy_loss,
-            settings.model_copy(update={"lr": lr}),
+            self.learner, self.reference, groups, advantage_PG, self.policy_loss, settings, lr
         )
         metrics |= losses | self.count(groups, trained_tokens)
         if (step + 1) % settings.eval_every == 0 or step + 1 == settings.steps:
@@ -141,10 +124,13 @@ class RlRun:
         self, step: int, groups: list[Attempts], reward_PG: Tensor, advantage_PG: Tensor
     ) -> Metrics:
         """Save some rollouts to read, and measure the KL if the loss will not."""
+        task = self.solver.task
         for p, group in enumerate(groups[:_GROUPS_SAVED]):
-            for g, line in enumerate(group.readable(self.task)):
-                credit = {"reward": reward_PG[p, g].item(), "advantage": advantage_PG[p, g].item()}
-                self.folder.log({"step": step} | line | credit, ROLLOUTS)
+            line = {"step": step, "id": group.problem.id, "prompt": task.decode(group.prompt)}
+            for g, episode in enumerate(group.episodes(task)):
+                line |= {"response": episode.response, "stop": episode.stop}
+                line |= {"reward": reward_PG[p, g].item(), "advantage": advantage_PG[p, g].item()}
+                self.folder.append(ROLLOUTS, line)
         if self.settings.kl_coef:
             return {}
         some = groups[:_GROUPS_FOR_KL]
@@ -156,10 +142,9 @@ class RlRun:
         """Score the validation puzzles, and keep the weights that were scored."""
         settings = self.settings
         sampling = Sampling(settings.eval_samples, settings.temperature, settings.max_new_tokens)
-        scores = evaluate.score(self.model, self.runtime, self.task, self.val, sampling, seed=0)
-        summary = summarise(scores)
+        summary = summarise(evaluate.score(self.solver, self.val, sampling, seed=0))
         card = self.card_at(step)
-        sha256 = save_model(checkpoint_path(self.folder.path, step), self.model, card)
+        sha256 = save_model(checkpoint_path(self.folder.path, step), self.solver.model, card)
         headline = {key: summary[key] for key in ("pass@1", "pass@1_ci")}
         self.totals["curve"].append(card["rl"] | headline | {"weights_sha256": sha256})
         gain = summary["pass@1"] - self.totals["curve"][0]["pass@1"]

@@ -9,6 +9,7 @@ from chesslm.runs.settings import (
     GROWS,
     OPERATIONAL,
     Count,
+    Function,
     Input,
     Inputs,
     Natural,
@@ -72,10 +73,10 @@ class RlSettings(TrainSettings):
     group_size: Annotated[int, Field(ge=2)]
     temperature: Positive
     max_new_tokens: Count
-    reward: str
+    reward: Function
     shuffle_rewards: bool
-    advantage: str
-    policy_loss: str
+    advantage: Function
+    policy_loss: Function
     loss_average: Literal["token", "sequence"]
     clip: Positive
     kl_coef: NonNegative

@@ -17,13 +17,14 @@ from chesslm.model.sizes import training_flops
 from chesslm.model.store import load_model, save_model
 from chesslm.runs import ranks
 from chesslm.runs.errors import UserError
-from chesslm.runs.folder import Folder, Result, read_manifest, read_result
+from chesslm.runs.folder import Result, read_manifest, read_result
 from chesslm.runs.seeds import seed_of
+from chesslm.runs.writer import Folder
 from chesslm.tasks.choosing import still_held_out
 from chesslm.tasks.episodes import task_of
-from chesslm.train import schedules
 from chesslm.train.learner import Learner
 from chesslm.train.loop import Metrics, prefetching, train
+from chesslm.train.optimizers import cosine, warm_up
 from chesslm.train.rates import with_picked_rate
 from chesslm.train.settings import SftSettings
 from chesslm.train.traces import TRACES
@@ -58,10 +59,10 @@ def finetune(settings: SftSettings, folder: Folder) -> Result:
         raise UserError(f"{settings.traces} is not in the tokens of {settings.init}.")
     puzzles = read_manifest(settings.traces)["inputs"]["puzzles"]
     card |= {
-        "style": traces.get("style", traces["format"]),
+        "style": traces["style"],
         "synthetic": card["synthetic"] or traces["synthetic"],
         "tuned_on": [*card.get("tuned_on", []), puzzles],
-        "held_out": still_held_out(card, traces.get("hold_out", [])),
+        "held_out": still_held_out(card, traces["hold_out"]),
         "sft": {"init": card["weights_sha256"], "tokens": tokens, "examples": len(kept)},
     }
     torch.manual_seed(settings.seed)
@@ -78,12 +79,12 @@ def finetune(settings: SftSettings, folder: Folder) -> Result:
 
     def take_step(step: int) -> Metrics:
         done, warmup = (step + 0.5) / steps, settings.warmup_share
-        decay = schedules.cosine((done - warmup) / (1 - warmup), settings.final_lr_share)
-        lr = settings.lr * schedules.warm_up(done, warmup) * decay
+        decay = cosine((done - warmup) / (1 - warmup), settings.final_lr_share)
+        lr = settings.lr * warm_up(done, warmup) * decay
         return learner.update(fetch(step), loss_of, lr)
 
     with prefetching(micro_batches, steps) as fetch:
-        train("sft", learner, folder, steps, take_step, {}, {"pretraining": card["pretraining"]})
+        train(learner, folder, steps, take_step, {}, pretraining=card["pretraining"])
 
     params = card["pretraining"]["params"]
     return {

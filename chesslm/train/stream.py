@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from chesslm.data.shards import Corpus
-from chesslm.model.batch import windows, within_budget
+from chesslm.data.shards import Corpus, windows
+from chesslm.model.batch import within_budget
 from chesslm.runs.errors import UserError
 from chesslm.runs.seeds import seed_of
 

@@ -1,19 +1,19 @@
 """`chesslm traces`: worked solutions of the training puzzles, for SFT. The task writes them."""
 
-import functools
+import itertools
+from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from chesslm.data.vocabulary import VOCABULARY, read_vocabulary
-from chesslm.runs import files
+from chesslm.runs import files, plugins
 from chesslm.runs.errors import UserError
-from chesslm.runs.folder import Folder, Result, read_result
-from chesslm.runs.plugins import user_function
-from chesslm.runs.tracking import Tracker
-from chesslm.tasks.choosing import skill_mix, without
-from chesslm.tasks.episodes import subset, task_of
+from chesslm.runs.folder import Result, read_result
+from chesslm.runs.writer import Folder
+from chesslm.tasks.choosing import skill_mix, subset, without
+from chesslm.tasks.episodes import task_of
 from chesslm.tasks.protocol import Problem, Response, Task
 from chesslm.tasks.settings import FORMATS, TracesSettings
 
@@ -39,15 +39,12 @@ def write_traces(settings: TracesSettings, folder: Folder) -> Result:
         kind = "text" if vocabulary else "chess"
         raise UserError(f"format={style} does not go with init={settings.init}, which is {kind}.")
     task = task_of({"style": style, "vocabulary": vocabulary, "held_out": settings.hold_out})
-    demonstrate = task.demonstrate
-    if settings.format not in FORMATS:
-        demonstrate = functools.partial(user_function("format", settings.format), task)
-
-    problems, tables = _choose(task, settings), []
-    for start in range(0, len(problems), _EXAMPLES_AT_ONCE):
-        some = problems[start : start + _EXAMPLES_AT_ONCE]
-        tables.append(_table(task, some, demonstrate(some, settings)))
-    table = pa.concat_tables(tables)
+    problems = _choose(task, settings)
+    if settings.format in FORMATS:
+        responses = task.demonstrate(problems, settings)
+    else:
+        responses = _users_traces(task, problems, settings.format)
+    table = _table(task, problems, responses)
     with files.atomic(folder.path / TRACES) as partial:
         pq.write_table(table, partial, compression="zstd")
     if vocabulary:
@@ -61,10 +58,8 @@ def write_traces(settings: TracesSettings, folder: Folder) -> Result:
         "mean_response_tokens": float(lengths.mean()),
         "max_response_tokens": int(lengths.max()),
     }
-    folder.rewind_logs({})
-    folder.log(counts)
-    with Tracker("traces", settings) as tracker:
-        tracker.log(counts)
+    with folder.metrics() as record:
+        record(counts)
     return counts | {
         "format": settings.format,
         "style": style,
@@ -82,8 +77,19 @@ def _choose(task: Task, settings: TracesSettings) -> list[Problem]:
     return subset(problems, settings.examples)
 
 
-def _table(task: Task, problems: list[Problem], responses: list[Response]) -> pa.Table:
-    examples = [
+def _users_traces(task: Task, problems: list[Problem], name: str) -> Iterator[Response]:
+    write = plugins.choose("format", name)
+    for problem in problems:
+        if not isinstance(text := write(problem.record()), str):
+            raise UserError(f"format={name} must return text, and gave a {type(text).__name__}.")
+        try:
+            yield task.read_trace(problem, text)
+        except ValueError as error:
+            raise UserError(f"format={name}, on {problem.id}: {error}") from None
+
+
+def _table(task: Task, problems: list[Problem], responses: Iterable[Response]) -> pa.Table:
+    examples = (
         {
             "id": problem.id,
             "prompt": task.prompt(problem),
@@ -91,5 +97,6 @@ def _table(task: Task, problems: list[Problem], responses: list[Response]) -> pa
             "is_supervised": [is_supervised for part, is_supervised in response for _ in part],
         }
         for problem, response in zip(problems, responses, strict=True)
-    ]
-    return pa.Table.from_pylist(examples, _SCHEMA)
+    )
+    chunks = iter(lambda: list(itertools.islice(examples, _EXAMPLES_AT_ONCE)), [])
+    return pa.concat_tables(pa.Table.from_pylist(chunk, _SCHEMA) for chunk in chunks)

@@ -5,7 +5,6 @@ command, to hashed shards on disk, once it is imported and compiled. The Rust re
 cut into games, and its results are thrown away; `rust_parse_only` leaves out the reading too.
 """
 
-import functools
 import importlib.metadata
 import io
 import itertools
@@ -29,7 +28,8 @@ import zstandard
 from chesslm import commands
 from chesslm.data.games import prepare_games
 from chesslm.data.puzzles import prepare_puzzles
-from chesslm.runs.folder import write_folder
+from chesslm.runs import overrides
+from chesslm.runs.writer import write_folder
 
 GAMES, PUZZLES, ROUNDS = 200_000, 100_000, 5
 _EXPORT = "games/lichess-export-with-clocks.pgn.zst"
@@ -40,8 +40,6 @@ _PEAK_MEMORY = """
 import sys; from chesslm import cli
 cli.run(sys.argv[1:]); print(open("/proc/self/status").read())
 """
-
-_defaults = functools.cache(lambda name: commands.compose(name, []))
 
 
 def run() -> dict[str, Any]:
@@ -99,7 +97,7 @@ def run() -> dict[str, Any]:
 
 
 def _command(function: Any, name: str, **keys: Any) -> dict[str, Any]:
-    settings: Any = commands.validate(name, _defaults(name) | keys)
+    settings: Any = commands.validate(name, overrides.defaults(name) | keys)
     return write_folder(name, settings, function) or {}
 
 

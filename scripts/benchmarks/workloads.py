@@ -15,6 +15,7 @@ from chesslm.model.sampler import Request, sample
 from chesslm.model.sizes import SIZES
 from chesslm.model.transformer import Transformer
 from chesslm.rules.tokens import PRETRAIN_VOCAB_SIZE
+from chesslm.runs import overrides
 from chesslm.tasks.episodes import Attempts
 from chesslm.train import grpo, objectives
 from chesslm.train.learner import Learner
@@ -23,7 +24,7 @@ from chesslm.train.pretrain import next_token_update, pack_step
 
 def build_learner(command: str, size: str, **keys: Any) -> Learner:
     """A new model under a command's default settings. No folder is read or written."""
-    defaults = commands.compose(command, [])
+    defaults = overrides.defaults(command)
     unused = {key: "unused" for key, value in defaults.items() if value == "???"}
     settings: Any = commands.validate(command, defaults | unused | keys)
     runtime = Runtime(settings)
@@ -58,9 +59,8 @@ def rl_step(learner: Learner, prompts: list[list[int]], new_tokens: int) -> dict
     advantage_PG = objectives.standardised(reward_PG)
     assert (advantage_PG != 0).any(dim=1).all()
     # With kl_coef above 0, the model stands in for its own reference: the work is the same.
-    return grpo.update(learner, learner.model, groups, advantage_PG, objectives.clipped, settings)[
-        0
-    ]
+    reference, loss = learner.model, objectives.clipped
+    return grpo.update(learner, reference, groups, advantage_PG, loss, settings, settings.lr)[0]
 
 
 def seconds(work: Callable[[], Any]) -> float:

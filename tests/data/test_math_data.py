@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from chesslm.data import arithmetic, text
-from chesslm.data.answers import final_answer, is_same
-from chesslm.data.ngrams import Ngrams
-from chesslm.data.problems import load_problems
+from chesslm.data.math import arithmetic, text
+from chesslm.data.math.answers import final_answer, is_same
+from chesslm.data.math.ngrams import Ngrams
+from chesslm.data.math.problems import load_problems
 from chesslm.data.shards import Corpus
 from chesslm.data.vocabulary import Tokenizer, read_vocabulary
 from chesslm.runs.errors import UserError
@@ -182,9 +182,9 @@ def test_a_mix_has_its_weights_and_keeps_its_text(chesslm, inputs, tmp_path):
 def test_a_stopped_run_ends_with_the_same_shards(chesslm, inputs, tmp_path, monkeypatch):
     keys = inputs | {"weights": "[1,1]", "shard_tokens": 2000}
     chesslm("text", **keys, out=tmp_path / "whole")
-    calls, pieces = itertools.count(), text._pieces
+    calls, pieces = itertools.count(), text.windows
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(text, "_pieces", lambda *a: 1 / (1500 - next(calls)) and pieces(*a))
+        patch.setattr(text, "windows", lambda *a: 1 / (1500 - next(calls)) and pieces(*a))
         chesslm("text", **keys, out=tmp_path / "stopped")
     assert (tmp_path / "stopped/state/progress.json").exists()
     chesslm("text", **keys, out=tmp_path / "stopped")

@@ -12,7 +12,7 @@ import zstandard
 
 from chesslm.data.readers import parse
 from chesslm.rules.compiled import as_array
-from chesslm.rules.position import to_uci
+from chesslm.rules.tokens import to_uci
 from chesslm.runs.errors import UserError
 
 GAMES = int(os.environ.get("CHESSLM_TEST_GAMES", "300"))

@@ -15,6 +15,7 @@ from chesslm.rules import tokens
 from chesslm.runs.errors import UserError
 from chesslm.runs.files import read_json
 from chesslm.runs.tables import read_table
+from tests.puzzles import from_text
 
 SHAPE = {
     "hidden_size": 32,
@@ -83,7 +84,7 @@ def test_an_exported_chess_model_has_equal_logits_ids_and_a_true_card(
     chesslm("export", init=finetuned, scores=tmp_path / "eval", out=tmp_path / "hf")
     assert_same_logits(finetuned, reloaded(tmp_path / "hf"), cpu)
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "hf")
-    extra = tokens.from_text("O-O-O+ Pe7xd8=Q# O-O <T> <sep> </T> <call_env> <eos>")
+    extra = from_text("O-O-O+ Pe7xd8=Q# O-O <T> <sep> </T> <call_env> <eos>")
     for puzzle in load_puzzles(puzzles, "val"):
         ids = tokenizer(tokens.to_text(puzzle.history + extra)).input_ids
         assert ids == [0, *puzzle.history, *extra]
@@ -143,6 +144,10 @@ def test_a_text_checkpoint_goes_in_and_out_unchanged(
     expected = theirs.generate(torch.tensor([[5, 6, 7]]), max_new_tokens=12, eos_token_id=None)
     assert greedy[0][0].tokens == expected[0, 3:].tolist()
     chesslm("export", init=tmp_path / "in", out=tmp_path / "out")
+    assert_same_logits(tmp_path / "in", reloaded(tmp_path / "out"), cpu)
+    stored = read_json(tmp_path / "out/config.json")
+    del stored["rope_parameters"]  # which transformers 4 does not read
+    (tmp_path / "out/config.json").write_text(json.dumps(stored))
     assert_same_logits(tmp_path / "in", reloaded(tmp_path / "out"), cpu)
 
 

@@ -43,6 +43,13 @@ def test_every_move_is_legal_and_the_raw_illegal_ones_are_counted(engine):
     assert illegal > 0
 
 
+def test_the_options_of_lichess_bot_and_unknown_words_do_no_harm(engine):
+    engine.configure({"UCI_ShowWDL": True, "SyzygyPath": "./syzygy/", "Move Overhead": 100})
+    send = engine.protocol.send_line
+    engine.protocol.send_line = lambda line: send(f"joho {line} now" if line == "isready" else line)
+    engine.ping()
+
+
 def test_a_game_longer_than_the_context(engine):
     board, rng = chess.Board(), random.Random(0)
     while board.ply() < 401:

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from chesslm.measure.passk import interval, pass_at_k
-from chesslm.measure.summary import summarise
+from chesslm.measure.intervals import wilson as interval
+from chesslm.measure.scores import pass_at_k, summarise
 from chesslm.runs.files import read_json, read_jsonl
 
 

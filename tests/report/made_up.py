@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from chesslm.model.sizes import SIZES
-from chesslm.rules.tokens import from_text
 from tests.laws.planted import true_level, true_loss
+from tests.puzzles import from_text
 
 # The scholar's mate, and the fool's.
 PUZZLES = {
@@ -25,7 +25,7 @@ class Study:
         self.write("", "study")
         self.write("puzzles", "puzzles", {})
         rows = [
-            {"id": name, "source": "mined", "rating": None, "themes": "mateIn1"}
+            {"id": name, "source": "mined", "rating": None, "themes": "mateIn1", "game": 0}
             | {"history": from_text(history), "solution": from_text(solution)}
             for name, (history, solution) in PUZZLES.items()
         ]
@@ -67,7 +67,7 @@ class Study:
         lines = [self.attempt(step, puzzle) for step in STEPS for puzzle in PUZZLES]
         (self.path / nodes["eval"] / "scores.jsonl").write_text("".join(lines))
         run = {"run": name, "trunk": size, "seed": 0, "arm": arm, "probe": probe, "nodes": nodes}
-        self.runs.append(run)
+        self.runs.append(run | {"variant": None})
         graph = {"primary": "mined", "runs": self.runs, "nodes": list(self.nodes.values())}
         (self.path / "graph.json").write_text(json.dumps(graph))
 
@@ -79,7 +79,7 @@ class Study:
 
         accuracy = level * (0.5 + step / 80) + self.rng.normal(0, 0.002)
         mined = rates(accuracy) | {
-            "random_legal_move": 0.03,
+            "chance": 0.03,
             "by_theme": {"mateIn1": rates(accuracy)},
         }
         bins = {"B1": rates(accuracy / 2), "B2": rates(accuracy / 4)}

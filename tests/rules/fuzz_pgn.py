@@ -10,7 +10,7 @@ import numpy as np
 from chesslm.rules import tags
 from chesslm.rules.compiled import as_array
 from chesslm.rules.pgn import read_pgn
-from chesslm.rules.position import to_uci
+from chesslm.rules.tokens import to_uci
 
 SEED_TEXT = """\ufeff[Event "a \\"b\\""]
 [Site "https://lichess.org/abcdEFGH"][GameId "abcdEFGH"]

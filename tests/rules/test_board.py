@@ -10,8 +10,9 @@ from chesslm.rules import mates
 from chesslm.rules.board import Board, legal_moves, likely_checks, play
 from chesslm.rules.compiled import as_array
 from chesslm.rules.keys import KeySet, joined, line_keys, placement_key
-from chesslm.rules.position import Position, from_uci, to_uci
-from chesslm.rules.tokens import from_text, split_moves, to_text
+from chesslm.rules.position import Position, from_uci
+from chesslm.rules.tokens import split_moves, to_text, to_uci
+from tests.puzzles import from_text
 
 
 def position_of(board):
@@ -24,7 +25,7 @@ def position_of(board):
         *(board.kings, board.occupied_co[board.turn], board.occupied_co[not board.turn]),
         *(board.castling_rights, 0 if board.ep_square is None else 1 << board.ep_square),
     ]
-    return Position(Board(*map(bits, fields), board.ply(), board.halfmove_clock))
+    return Position(Board(*map(bits, fields), board.ply()))
 
 
 def spelled(board, move):
@@ -74,7 +75,7 @@ def test_random_games_agree_with_python_chess():
             history += spelled(board, move)
             position = position.play(spelled(board, move))
             board.push(move)
-            assert position.fen() == board.fen()
+            assert position == position_of(board)
         uci = [move.uci() for move in board.move_stack]
         assert to_uci(history) == uci
         assert from_uci(uci) == history

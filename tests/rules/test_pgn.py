@@ -12,7 +12,7 @@ import pytest
 from chesslm.rules import tags
 from chesslm.rules.compiled import as_array
 from chesslm.rules.pgn import FAULTS, read_pgn
-from chesslm.rules.position import to_uci
+from chesslm.rules.tokens import to_uci
 
 TAGS = '[Event "x"]\n[Site "y"]\n'
 MOVES = "1. e4 d5 2. e5 f5 3. exf6 Nc6 4. fxg7 Be6 5. gxh8=Q Qd7 6. Nf3 O-O-O 7. Bb5 Bf5 8. O-O"
@@ -52,6 +52,8 @@ HARMLESS = {
     "bare numbers": (". ", " "),
     "black's numbers": (" d5", "\n1... d5"),
     "spaced dots": (" d5", "\n1. ... d5"),
+    "black's number with one dot": (" d5", "\n1. d5"),
+    "tag over three lines": ('[Site "y"]', '[Site\n"y"\n]'),
     "ellipsis": (" d5", "\n1…d5"),
     "comment": (" d5", ' {a4 ; ( " 1-0 * [%clk 1] { % } d5'),
     "comment with a game": (" d5", ' {see\n\n[Event "z"]\n\n1. d4 d5 0-1\n\n} d5'),
@@ -98,6 +100,8 @@ FAULTY = [
     ("variant", '[Site "y"]', '[FEN "8/8 w"]\n[Variant "Atomic"]'),
     ("set_up_position", '[Site "y"]', f'[FEN "{chess.STARTING_FEN.replace("KQkq", "Kk")}"]'),
     ("broken_tag", '"y"]', '"y'),
+    ("broken_tag", '"x"]', '"wrapped\nvalue"]'),
+    ("variant", '[Site "y"]', '[Variant "Atomic"]\n[Site\n"y"]\n[Result "*"]'),
     ("no_moves", MOVES, ""),
     ("no_moves", f"{MOVES} 1-0", ""),
     ("too_long", MOVES, "Nf3 Nf6 Ng1 Ng8 " * 5001),

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import pytest
 
-from chesslm.runs import files, folder, locks
+from chesslm.runs import files, folder, locks, writer
 from chesslm.runs.errors import UserError
 from chesslm.runs.settings import OPERATIONAL, Input, WriterSettings
 
@@ -29,7 +29,7 @@ def copy(tmp_path):
             return {"times": settings.times}
 
         keys = {"input": tmp_path / "in.txt", "out": tmp_path / "out"} | keys
-        return folder.write_folder("copy", CopySettings(**keys), command)
+        return writer.write_folder("copy", CopySettings(**keys), command)
 
     run.calls = 0
     return run
@@ -82,7 +82,7 @@ def test_a_second_writer_is_refused(copy, tmp_path):
         return copy()
 
     with pytest.raises(UserError, match="Another process"):
-        folder.write_folder(
+        writer.write_folder(
             "copy", CopySettings(input=tmp_path / "in.txt", out=tmp_path / "out"), command
         )
     assert copy() == {"times": 1}

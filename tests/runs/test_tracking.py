@@ -13,8 +13,8 @@ from chesslm.runs.files import read_json
     ("environment", "netrc", "mode"),
     [
         ({}, "", "offline"),
-        ({}, "machine api.wandb.ai login user password secret", "online"),
-        ({"WANDB_API_KEY": "secret"}, "", "online"),
+        ({}, "machine api.wandb.ai login user password secret", None),
+        ({"WANDB_API_KEY": "secret"}, "", None),
         ({"WANDB_API_KEY": "secret", "WANDB_MODE": "offline"}, "", "offline"),
     ],
 )

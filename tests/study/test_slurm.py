@@ -64,6 +64,9 @@ def test_a_study_with_a_requeue_and_a_failure(
     monkeypatch.chdir(tmp_path)
     Path("site.yaml").write_text(yaml.safe_dump(SITE))
     Path("mine.py").write_text(REWARDS)
+    # As a user's profile, or an interactive job, may leave them.
+    for name in ("SQUEUE_NAMES", "SBATCH_PARTITION", "SLURM_PTY_PORT"):
+        monkeypatch.setenv(name, "1")
     study = tmp_path / "my study"
     words = [preset, "launcher=slurm", "site=site.yaml", f"out={study}", "budgets=[4000]"]
     words += [f"games={all_games}", f"puzzles={puzzles}", "traces.format=answer", "trunk_share=0"]

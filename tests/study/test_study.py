@@ -8,12 +8,12 @@ import pytest
 from chesslm import cli, commands
 from chesslm.runs.errors import UserError
 from chesslm.runs.files import read_json, write_json
-from chesslm.study import data_nodes, estimates
+from chesslm.study import data_nodes, dry_run
 from chesslm.study.graph import Graph
 
 
 def graph_of(*words):
-    return Graph(commands.validate("study", commands.compose("study", list(words))))
+    return Graph(commands.parse("study", list(words)))
 
 
 def run(*words):
@@ -159,12 +159,12 @@ def test_every_preset_has_a_dry_run(name, capsys):
 
 def test_a_dry_run_counts_pretraining_exactly_and_warns_of_a_small_corpus(caplog):
     graph = graph_of("sizes=[5m]", "budgets=[1e9,4e9]", "traces.format=answer")
-    costs = estimates.estimate(graph)
+    costs = dry_run.estimate(graph)
     flops = sum(costs[name].flops for name in costs if graph.nodes[name].command == "pretrain")
     assert flops == 6 * 5_137_408 * (4e9 + 0.25e9)  # the trunk is shared
-    estimates.warn_if_corpus_is_small(graph_of())
+    dry_run.warn_if_corpus_is_small(graph_of())
     assert not caplog.text
-    estimates.warn_if_corpus_is_small(graph)
+    dry_run.warn_if_corpus_is_small(graph)
     assert "needs 4e+09 tokens" in caplog.text
 
 

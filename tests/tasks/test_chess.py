@@ -4,10 +4,11 @@ import pytest
 
 from chesslm.data.puzzle_set import load_puzzles
 from chesslm.rules import tokens
-from chesslm.rules.position import from_uci, to_uci
+from chesslm.rules.position import from_uci
+from chesslm.rules.tokens import to_uci
 from chesslm.tasks import chess_traces, rewards
 from chesslm.tasks.chess import ChessTask
-from tests.puzzles import LEGAL, make_puzzle
+from tests.puzzles import LEGAL, from_text, make_puzzle
 
 BLACK_CASTLES = make_puzzle("e2e4 e7e5 g1f3 g8f6 f1c4 f8c5 d2d3", "e8g8")
 ONE_MATE = make_puzzle("e2e4 e7e5 d1f3 a7a6 f1c4 a6a5 g1h3 a5a4 h3g5 a4a3", "f3f7")
@@ -16,7 +17,7 @@ SLOW_MATE = make_puzzle("e2e4 e7e5 d1f3 a7a6 f1c4 a6a5 g1h3 a5a4 h3g5 a4a3", "b2
 
 
 def judge(style, puzzle, text):
-    return ChessTask({"style": style}).judge(puzzle, tokens.from_text(text))
+    return ChessTask({"style": style}).judge(puzzle, from_text(text))
 
 
 @pytest.mark.parametrize(
@@ -54,9 +55,9 @@ def test_a_thinking_model_must_close_its_trace():
 
 def test_replies_are_scripted_and_stop_at_a_wrong_move():
     def reply(text):
-        return ChessTask({"style": "answer"}).reply(LEGAL, tokens.from_text(text))
+        return ChessTask({"style": "answer"}).reply(LEGAL, from_text(text))
 
-    assert reply("Bc4xf7+ <call_env>") == tokens.from_text("Ke8e7")
+    assert reply("Bc4xf7+ <call_env>") == from_text("Ke8e7")
     assert reply("Ke1xd1 <call_env>") is None
     assert reply("Bc4xf7+ <call_env> Ke8e7 Nc3d5# <call_env>") is None
     assert (
@@ -66,10 +67,10 @@ def test_replies_are_scripted_and_stop_at_a_wrong_move():
 
 def test_a_base_model_plays_without_calling():
     task = ChessTask({"style": "base"})
-    assert task.reply(LEGAL, tokens.from_text("Bc4x")) == b""
-    assert task.reply(LEGAL, tokens.from_text("Bc4xf7")) == tokens.from_text("+ Ke8e7")
+    assert task.reply(LEGAL, from_text("Bc4x")) == b""
+    assert task.reply(LEGAL, from_text("Bc4xf7")) == from_text("+ Ke8e7")
     assert judge("base", LEGAL, "Bc4xf7+ Ke8e7 Nc3d5").stop == "solved"
-    assert task.reply(PROMOTES, tokens.from_text("Pb7xa8")) == b""
+    assert task.reply(PROMOTES, from_text("Pb7xa8")) == b""
     assert judge("base", PROMOTES, "Pb7xa8=Q").stop == "solved"
     assert judge("base", LEGAL, "x x x x x x x x").stop == "malformed"
 
@@ -135,7 +136,7 @@ def test_a_tree_is_written_depth_first_one_line_a_leaf():
 
 
 def test_a_trace_reads_as_the_study_spells_it_and_earns_the_reward():
-    lines = [tuple(tokens.split_moves(tokens.from_text("Ke1xd1 Pd6xe5"))), LEGAL.solution]
+    lines = [tuple(tokens.split_moves(from_text("Ke1xd1 Pd6xe5"))), LEGAL.solution]
     parts = chess_traces.tree(LEGAL, lines)
     assert [(tokens.to_text(part), is_supervised) for part, is_supervised in parts] == [
         ("Ke1xd1 Pd6xe5 <sep> Bc4xf7+ Ke8e7 Nc3d5# </T>", True),

@@ -9,14 +9,14 @@ import pytest
 from chesslm.data.puzzle_set import load_puzzles
 from chesslm.data.skills import skills_of
 from chesslm.rules import tokens
-from chesslm.rules.position import to_uci
+from chesslm.rules.tokens import to_uci
 from chesslm.runs.errors import UserError
 from chesslm.runs.files import read_json, read_jsonl
 from chesslm.tasks.chess import starts_right
 from chesslm.tasks.chess_exemplars import named_skill
 from chesslm.tasks.chess_reflection import read_reflection, reflect, refutation
 from chesslm.tasks.episodes import task_of
-from tests.puzzles import LEGAL
+from tests.puzzles import LEGAL, from_text
 
 
 def examples(folder):
@@ -47,7 +47,7 @@ def can_mate(board):
     ],
 )
 def test_a_wrong_attempt_carries_no_loss_unless_asked(error, trained, expected):
-    parts = reflect(LEGAL, error and tokens.from_text(error), trained)
+    parts = reflect(LEGAL, error and from_text(error), trained)
     assert [(tokens.to_text(part), flag) for part, flag in parts[: len(expected)]] == expected
     response = b"".join(part for part, _ in parts)
     assert task_of({"style": "reflection"}).judge(LEGAL, response).stop == "solved"
@@ -58,7 +58,7 @@ def test_a_refutation_of_a_mate_in_two_leaves_no_mate_by_python_chess(puzzles):
     for puzzle in [p for p in by_id(puzzles).values() if len(p.solution) == 3][:6]:
         task, board = task_of({"style": "answer"}), board_after(puzzle.history)
         for move in list(board.legal_moves)[:8]:
-            error = tokens.from_text(
+            error = from_text(
                 ("" if board.lan(move)[0].isupper() else "P") + board.lan(move).replace("-", "")
             )
             if board.is_castling(move) or task.reply(puzzle, error + bytes([tokens.CALL_ENV])):

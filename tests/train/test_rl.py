@@ -10,9 +10,10 @@ from chesslm.model.runtime import Runtime
 from chesslm.model.sampler import Request, sample
 from chesslm.runs.errors import UserError
 from chesslm.runs.files import read_json, read_jsonl
-from chesslm.tasks.episodes import Attempts, warn_if_contaminated
+from chesslm.tasks.episodes import Attempts, Solver
 from chesslm.train import grpo, objectives, rl
 from chesslm.train.learner import Learner
+from tests.puzzles import from_text
 
 SMALL = {"prompts": 6, "group_size": 4, "eval_puzzles": 5, "eval_samples": 2}
 REWARDS = torch.tensor([[1.0, 0, 0, 1], [0, 0, 0, 0], [0.5, 0, 1, 0], [1, 1, 1, 1]])
@@ -53,7 +54,7 @@ def slow_loss(qwen3, old, reference, groups, settings):
 )
 def test_the_fast_update_has_the_slow_ones_gradient(tiny_model, words):
     words = ["init=.", "puzzles=.", "out=.", "grad_clip=1e9", *words.split()]
-    settings = commands.validate("rl", commands.compose("rl", words))
+    settings = commands.parse("rl", words)
     learner = Learner(tiny_model, Runtime(settings), settings)
     reference = copy.deepcopy(tiny_model)
     reference.final_norm.weight.data *= 0.8
@@ -70,7 +71,9 @@ def test_the_fast_update_has_the_slow_ones_gradient(tiny_model, words):
     before_each_update, update = [], learner.update
     learner.update = lambda *a: before_each_update.append(to_transformers(tiny_model)) or update(*a)
     advantages = getattr(objectives, settings.advantage)(REWARDS)
-    metrics, _ = grpo.update(learner, reference, groups, advantages, objectives.clipped, settings)
+    metrics, _ = grpo.update(
+        learner, reference, groups, advantages, objectives.clipped, settings, settings.lr
+    )
 
     old, qwen3 = before_each_update[0], before_each_update[-1]
     loss = slow_loss(qwen3, old, to_transformers(reference), groups, settings)
@@ -118,7 +121,6 @@ def test_rl_raises_the_reward_and_records_what_it_did(chesslm, finetuned, puzzle
 def test_flops_are_the_studys_count(
     chesslm, finetuned, pretrained, puzzles, tmp_path, kl_coef, factor
 ):
-    from chesslm.rules.tokens import from_text
 
     keys = SMALL | {"steps": 1, "prompts": 4, "kl_coef": kl_coef}
     result = chesslm("rl", init=finetuned, puzzles=puzzles, **keys, out=tmp_path)
@@ -139,7 +141,7 @@ def test_more_steps_go_on_exactly(chesslm, finetuned, puzzles, tmp_path):
 
 def test_a_pass_meets_each_training_puzzle_once(finetuned, puzzles):
     words = [f"init={finetuned}", f"puzzles={puzzles}", "out=.", "prompts=7"]
-    run = rl.RlRun(commands.validate("rl", commands.compose("rl", words)), None)
+    run = rl.RlRun(commands.parse("rl", words), None)
     met = [problem for step in range(100) for problem in run.problems_at(step)]
     count = read_json(puzzles / "result.json")["train"]
     assert len(set(met[:count])) == len(set(met[count : 2 * count])) == count
@@ -184,11 +186,14 @@ def test_shuffled_rewards_keep_their_total_but_not_their_owners(
     )
 
 
-def test_rl_on_from_rl_counts_on_and_remembers_its_puzzles(chesslm, finetuned, puzzles, tmp_path):
+def test_rl_on_from_rl_counts_on_and_remembers_its_puzzles(
+    chesslm, finetuned, puzzles, tmp_path, cpu
+):
     keys = {"puzzles": puzzles, "steps": 1, **SMALL}
     first = chesslm("rl", init=finetuned, **keys, out=tmp_path / "a")
     second = chesslm("rl", init=tmp_path / "a", **keys, out=tmp_path / "b")
     assert second["curve"][0]["rl_flops"] == first["flops"] < second["flops"]
-    card = read_json(tmp_path / "b" / "model.json")
-    assert not warn_if_contaminated(card, puzzles)
-    assert warn_if_contaminated(card | {"tuned_on": [*card["tuned_on"], "another set"]}, puzzles)
+    solver = Solver(tmp_path / "b", cpu)
+    assert not solver.caveats(puzzles)["may_be_contaminated"]
+    solver.card["tuned_on"].append("another set")
+    assert solver.caveats(puzzles)["may_be_contaminated"]

@@ -8,7 +8,7 @@ from chesslm.measure import evaluate
 from chesslm.model.huggingface import to_transformers
 from chesslm.model.store import load_model
 from chesslm.rules import tokens
-from chesslm.rules.position import to_uci
+from chesslm.rules.tokens import to_uci
 from chesslm.runs.files import read_json, read_jsonl
 from chesslm.tasks.episodes import task_of
 from chesslm.train import rates
@@ -105,7 +105,7 @@ def test_the_best_rate_on_validation_is_picked_and_used(
         lr: chesslm("sft", lr=lr, **keys, out=out)["weights_sha256"] for lr, out in trials.items()
     }
     planted, splits = iter([0.2, 0.1, 0.3, 0.2, 0.1]), set()
-    monkeypatch.setattr(evaluate, "score", lambda *a: splits.update(p.split for p in a[3]))
+    monkeypatch.setattr(evaluate, "score", lambda *a, seed: splits.update(p.split for p in a[1]))
     monkeypatch.setattr(rates, "summarise", lambda _: {"pass@1": next(planted), "pass@1_ci": []})
 
     def pick(name, count):

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from chesslm.measure.analyze import Subject, solved
-from chesslm.measure.estimates import Figures, mean, resampled, share
+from chesslm.analyses.analyze import Subject, solved
+from chesslm.measure.intervals import Figures, mean, resampled, share
 from chesslm.rules.tokens import without_marks
 from chesslm.tasks.chess import starts_right
 
@@ -53,8 +53,8 @@ def self_knowledge(subject: Subject) -> Figures:
     is_right_P = np.array([starts_right(puzzle, row[i]) for puzzle, row, i in chosen])
     voted_P = vote_accuracy(moves, solved_PG, solved_PG.shape[1])
     return (
-        share("voted_accuracy", zip(clusters, voted_P, strict=True))
-        | mean("voting_gain", zip(clusters, voted_P - solved_PG.mean(axis=1), strict=True))
+        share("voted_accuracy", clusters, voted_P)
+        | mean("voting_gain", clusters, voted_P - solved_PG.mean(axis=1))
         | calibration(confidence_P, is_right_P, clusters)
     )
 
@@ -75,10 +75,9 @@ def calibration(
             "auroc": right @ (wrong.cumsum() - wrong / 2) / (right.sum() * wrong.sum()),
         }
 
-    cases = np.array(list(zip(clusters, is_right_P, strict=True)), dtype=object)
     bins = [
         {"confidence": float(confidence_P[bin_P == i].mean()), "puzzles": int((bin_P == i).sum())}
-        | share("accuracy", cases[bin_P == i])
+        | share("accuracy", clusters, is_right_P, among=bin_P == i)
         for i in np.unique(bin_P)
     ]
     return resampled(clusters, statistics) | {"reliability": bins}

@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from chesslm.measure.analyze import Subject, difficulty, earlier, solved
-from chesslm.measure.estimates import Figures, mean, resampled, share
-from chesslm.measure.moves import move_logprobs
-from chesslm.measure.passk import pass_at_k, powers_up_to
+from chesslm.analyses.analyze import Subject, solved
+from chesslm.measure.intervals import Figures, mean, resampled, share
+from chesslm.measure.moves import Question, move_policies
+from chesslm.measure.scores import pass_at_k, powers_up_to
 from chesslm.rules.position import Position
-from chesslm.rules.tokens import END_THINK
 from chesslm.runs.errors import UserError
 from chesslm.tasks.chess import starts_right
 
@@ -28,18 +27,15 @@ _ROUNDING = 1e-6  # a smaller change of probability is none
 
 
 def policy_change(after: Subject) -> Figures:
-    if not (before := earlier(after)):
+    if not (before := after.earlier()):
         raise UserError("analysis=policy needs before=, unless init= is an rl folder.")
     (log_p, legal_before), (log_q, legal_after) = policies(before), policies(after)
-    clusters = after.clusters
-    named = [categorise(np.exp(p), np.exp(q)) for p, q in zip(log_p, log_q, strict=True)]
-    cases = list(zip(clusters, named, strict=True))
-    bins = [difficulty(after, problem) for problem in after.problems]
-    by_bin = {
-        name: _shares([case for case, own in zip(cases, bins, strict=True) if own == name])
-        for name in sorted(set(bins))
-    }
-    overall = _shares(cases)
+    named_P = np.array(
+        [categorise(np.exp(p), np.exp(q)) for p, q in zip(log_p, log_q, strict=True)]
+    )
+    clusters, bins = after.clusters, [after.difficulty(problem) for problem in after.problems]
+    by_bin = {name: _shares(clusters, named_P, np.equal(bins, name)) for name in sorted(set(bins))}
+    overall = _shares(clusters, named_P, None)
     stages = {"before": (before, log_p, legal_before), "after": (after, log_q, legal_after)}
     return {
         "categories": overall[0],
@@ -54,32 +50,17 @@ def policy_change(after: Subject) -> Figures:
 
 
 def policies(subject: Subject) -> tuple[list[np.ndarray], list[float]]:
-    """Each puzzle's log-probabilities, the right move's first, and the chance of any legal move.
-
-    A thinking model's are normalised after each of its traces, and then averaged.
-    """
-    task, count = subject.task, subject.settings.traces
-    contexts, moves, weights = [], [], []
-    for group in subject.attempts:
-        ends = [b""]
-        if task.thinks:
-            traces = [task.first_turn(each.tokens)[0] for each in group.rollouts]
-            closed = [trace for trace in traces if trace is not None][:count] or [b""]
-            ends = [trace + bytes([END_THINK]) for trace in closed]
-        distinct = list(dict.fromkeys(ends))
-        contexts += [[*group.prompt, *end] for end in distinct]
-        moves += [Position.after(group.problem.history).legal_moves()] * len(distinct)
-        weights.append(np.array([ends.count(end) / len(ends) for end in distinct]))
-    scored = iter(zip(move_logprobs(subject.model, subject.runtime, contexts, moves), moves))  # noqa: B905
-    logprobs, legal_chance = [], []
-    for puzzle, weight_T in zip(subject.problems, weights, strict=True):
-        rows, (legal, *_) = zip(*(next(scored) for _ in weight_T), strict=True)
-        mass_T1 = special.logsumexp(rows, axis=1, keepdims=True)
-        log_M = special.logsumexp(np.array(rows) - mass_T1, b=weight_T[:, None], axis=0)
-        is_right_M = np.array([starts_right(puzzle, move) for move in legal])
+    """Each puzzle's log-probabilities, the right move's first, and the chance of any legal move."""
+    questions = []
+    for puzzle, prompt, rollouts, _ in subject.attempts:
+        traces = [subject.task.first_turn(each.tokens)[0] for each in rollouts]
+        closed = [trace for trace in traces if trace is not None][: subject.settings.traces]
+        questions.append(Question(prompt, Position.after(puzzle.history).legal_moves(), closed))
+    found, logprobs = move_policies(subject, questions), []
+    for puzzle, question, (log_M, _) in zip(subject.problems, questions, found, strict=True):
+        is_right_M = np.array([starts_right(puzzle, move) for move in question.moves])
         logprobs.append(np.append(special.logsumexp(log_M[is_right_M]), log_M[~is_right_M]))
-        legal_chance.append(float(weight_T @ np.exp(mass_T1[:, 0])))
-    return logprobs, legal_chance
+    return logprobs, [legal_chance for _, legal_chance in found]
 
 
 def categorise(p_M: np.ndarray, q_M: np.ndarray) -> str:
@@ -135,8 +116,8 @@ def _jensen_shannon(log_a: np.ndarray, log_b: np.ndarray) -> np.ndarray:
     return (np.exp(log_a) * (log_a - middle) + np.exp(log_b) * (log_b - middle)).sum(axis=-1) / 2
 
 
-def _shares(cases: Sequence[tuple[str, str]]) -> tuple[Figures, Figures]:
-    found = {name: share("share", ((c, own == name) for c, own in cases)) for name in CATEGORIES}
+def _shares(clusters: list[str], named_P: np.ndarray, among: Any) -> tuple[Figures, Figures]:
+    found = {name: share("share", clusters, named_P == name, among) for name in CATEGORIES}
     return {n: f["share"] for n, f in found.items()}, {n: f["share_ci"] for n, f in found.items()}
 
 
@@ -151,9 +132,9 @@ def _describe(subject: Subject, logprobs: list[np.ndarray], legal: list[float]) 
         "legal_move": np.clip(legal, 0, 1),
     }
     entropies = [-each @ np.exp(each) for each in logprobs]
-    figures = mean("entropy", zip(subject.clusters, entropies, strict=True))
+    figures = mean("entropy", subject.clusters, entropies)
     for name, values in shares.items():
-        figures |= share(name, zip(subject.clusters, values, strict=True))
+        figures |= share(name, subject.clusters, values)
     return figures
 
 
@@ -161,8 +142,8 @@ def _pass_changes(before_PG: np.ndarray, after_PG: np.ndarray, clusters: list[st
     """Paired. A puzzle is gained if no rollout solved it before and some do now."""
     before, after = _passes(before_PG), _passes(after_PG)
     was_P, is_P = before_PG.sum(axis=1) > 0, after_PG.sum(axis=1) > 0
-    figures = share("gained", zip(clusters, is_P & ~was_P, strict=True))
-    figures |= share("lost", zip(clusters, was_P & ~is_P, strict=True))
+    figures = share("gained", clusters, is_P & ~was_P)
+    figures |= share("lost", clusters, was_P & ~is_P)
     for name in before:
-        figures |= mean(name, zip(clusters, after[name] - before[name], strict=True))
+        figures |= mean(name, clusters, after[name] - before[name])
     return figures

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chesslm.measure.analyze import Subject, earlier, others, solved
-from chesslm.measure.estimates import Figures, mean, share
-from chesslm.measure.passk import powers_up_to
-from chesslm.measure.voting import ballots, vote_accuracy
+from chesslm.analyses.analyze import Subject, solved
+from chesslm.analyses.voting import ballots, vote_accuracy
+from chesslm.measure.intervals import Figures, mean, share
+from chesslm.measure.scores import powers_up_to
 from chesslm.rules.tokens import CALL_ENV, SEPARATOR, without_marks
 from chesslm.runs.errors import UserError
 from chesslm.tasks.chess import starts_right
@@ -41,7 +41,7 @@ class Method(NamedTuple):
 
 
 def reflection(subject: Subject) -> Figures:
-    rivals = others(subject)
+    rivals = subject.rivals()
     styles = [each.card["style"] for each in (subject, *rivals)]
     if "reflection" not in styles:
         raise UserError("analysis=reflection needs a model tuned on traces format=reflection.")
@@ -49,7 +49,7 @@ def reflection(subject: Subject) -> Figures:
     has_rl = {bool(each.card.get("rl", {}).get("step")) for each in after}
     if len(has_rl) > 1 or (subject.settings.before and not all(has_rl)):
         raise UserError("Give models that have all had RL or, without before=, that all have not.")
-    before = [each for each in (earlier(subject), *(r.before_rl() for r in rivals)) if each]
+    before = [each for each in (subject.earlier(), *(r.before_rl() for r in rivals)) if each]
     stages = {"before": before, "after": after} if all(has_rl) else {"before": after}
     return {stage: compare(models) for stage, models in stages.items() if models} | {
         "training_tokens": {each.name: each.card.get("sft", {}).get("tokens") for each in after},
@@ -59,21 +59,19 @@ def reflection(subject: Subject) -> Figures:
 
 def revision_rates(revisions: Sequence[Revision]) -> Figures:
     """On the first move. `net_correction` is what revising adds to the share that is right."""
-
-    def rate(name: str, value: str, among: Sequence[Revision]) -> Figures:
-        return share(name, ((each.cluster, getattr(each, value)) for each in among))
-
-    right, wrong = ([each for each in revisions if each.was_right == x] for x in (True, False))
-    checked = [each for each in revisions if each.claimed_right is not None]
+    clusters = [each.cluster for each in revisions]
+    was_right, is_right, changed, claimed = (
+        np.array([each[1:] for each in revisions], dtype=float).reshape(-1, 4).T
+    )
     return (
-        rate("first_right", "was_right", revisions)
-        | rate("changed", "changed", revisions)
-        | rate("wrong_to_right", "is_right", wrong)
-        | share("right_to_wrong", ((each.cluster, not each.is_right) for each in right))
-        | mean("net_correction", ((r.cluster, r.is_right - r.was_right) for r in revisions))
-        | share("check_is_true", ((r.cluster, r.claimed_right == r.was_right) for r in checked))
-        | rate("passes_right", "claimed_right", right)
-        | rate("passes_wrong", "claimed_right", wrong)
+        share("first_right", clusters, was_right)
+        | share("changed", clusters, changed)
+        | share("wrong_to_right", clusters, is_right, among=was_right == 0)
+        | share("right_to_wrong", clusters, 1 - is_right, among=was_right == 1)
+        | mean("net_correction", clusters, is_right - was_right)
+        | share("check_is_true", clusters, claimed == was_right, among=~np.isnan(claimed))
+        | share("passes_right", clusters, claimed, among=was_right == 1)
+        | share("passes_wrong", clusters, claimed, among=was_right == 0)
     )
 
 
@@ -85,14 +83,13 @@ def compare(models: Sequence[Subject]) -> Figures:
         methods += _votes(model, own.tokens_P.mean() if own else None)
     clusters, found = models[0].clusters, {}
     for method in methods:
-        figures = share("accuracy", zip(clusters, method.solved_P, strict=True))
-        figures |= mean("tokens", zip(clusters, method.tokens_P, strict=True)) | method.figures
+        figures = share("accuracy", clusters, method.solved_P)
+        figures |= mean("tokens", clusters, method.tokens_P) | method.figures
         if own and method is not own:
             lead_P = method.solved_P - own.solved_P
-            figures |= mean("less_reflection", zip(clusters, lead_P, strict=True))
-        found[f"{method.name}, {figures['model']}" if method.name in found else method.name] = (
-            figures
-        )
+            figures |= mean("less_reflection", clusters, lead_P)
+        name = f"{method.name}, {figures['model']}" if method.name in found else method.name
+        found[name] = figures
     return found
 
 
@@ -120,7 +117,7 @@ def _thinking_again(model: Subject) -> Method:
     turns = [[model.task.first_turn(each.tokens) for each in g.rollouts] for g in model.attempts]
     starts = [[(trace or b"") + bytes([SEPARATOR]) for trace, _ in row] for row in turns]
     is_closed_PG = np.array([[trace is not None for trace, _ in row] for row in turns])
-    again = model.attempt("think again", starts)
+    again = model.attempt_again("think again", starts)
     revisions = [
         _revision(cluster, group, first, model.task.first_turn(rollout.tokens)[1])
         for cluster, group, row in zip(model.clusters, again, turns, strict=True)

@@ -12,11 +12,13 @@ import chess.engine
 import numpy as np
 from scipy import stats
 
+from chesslm.analyses.analyze import Subject, puzzle_means, solved, with_change
 from chesslm.data.puzzle_set import Puzzle
-from chesslm.measure.analyze import Subject, earlier, solved
-from chesslm.measure.estimates import Figures, mean, share
-from chesslm.rules.position import Position, to_uci
-from chesslm.rules.tokens import END_THINK, MOVE, SEPARATOR, UNK, split_moves, without_marks
+from chesslm.measure.intervals import Figures, mean, share
+from chesslm.measure.settings import TREE_COUNTS
+from chesslm.rules.position import Position
+from chesslm.rules.pychess import board_after
+from chesslm.rules.tokens import END_THINK, MOVE, SEPARATOR, UNK, split_moves, to_uci, without_marks
 from chesslm.runs.errors import UserError
 from chesslm.tasks.chess import starts_right
 from chesslm.tasks.episodes import Attempts
@@ -27,27 +29,21 @@ Measures = dict[str, float | None]
 Ranker = Callable[[bytes], dict[str, float]]
 _MOVES = re.compile(b"(?:%b)*" % MOVE.pattern)
 _COVERED_MOVES = 4
-_COUNTS = ("nodes", "depth", "branching", "leaves_per_depth", "first_moves", "dfs_consistency")
 log = logging.getLogger(__name__)
 
 
 def trace_shapes(after: Subject) -> Figures:
-    stages = {"before": earlier(after), "after": after}
+    stages = {"before": after.earlier(), "after": after}
     trees = {name: each for name, each in stages.items() if each and each.card["style"] == "tree"}
     if "after" not in trees:
         raise UserError(f"analysis=traces needs a model tuned on trees, not {after.folder}.")
     with ranker(after.settings.engine, after.settings.engine_depth) as rank:
-        tables = {name: _measure(subject, rank) for name, subject in trees.items()}
-    if "before" in tables:
-        before, now = tables["before"], tables["after"]
-        tables["change"] = {name: now[name] - before[name] for name in now}
-    figures: Figures = {"has_engine": rank is not None}
+        tables = with_change({name: _measure(subject, rank) for name, subject in trees.items()})
+    figures: Figures = {"has_engine": rank is not None, **{stage: {} for stage in tables}}
     for stage, table in tables.items():
-        figures[stage] = {}
         for name, values in table.items():
-            is_share = stage != "change" and name not in _COUNTS and not name.endswith("_cost")
-            cases = zip(after.clusters, np.where(np.isnan(values), None, values), strict=True)  # type: ignore[call-overload]
-            figures[stage] |= (share if is_share else mean)(name, cases)
+            is_share = stage != "change" and name not in TREE_COUNTS and not name.endswith("_cost")
+            figures[stage] |= (share if is_share else mean)(name, after.clusters, values)
     return figures
 
 
@@ -123,7 +119,7 @@ def ranker(command: str | None, depth: int) -> Iterator[Ranker | None]:
 
         @functools.cache
         def rank(moves: bytes) -> dict[str, float]:
-            board = chess.Board(Position.after(moves).fen())
+            board = board_after(moves).copy(stack=False)
             count = board.legal_moves.count()
             lines = engine.analyse(
                 board, chess.engine.Limit(depth=depth), multipv=count, game=moves
@@ -164,7 +160,7 @@ def dependence(subject: Subject) -> dict[str, np.ndarray]:
     table, cut = {}, [[b""] * len(row) for row in own]
     for name, traces in (("same", own), ("swapped", swapped), ("cut", cut)):
         starts = [[(trace or b"") + bytes([END_THINK]) for trace in row] for row in traces]
-        again, counts_PG = subject.attempt("again", starts), is_there(own) & is_there(traces)
+        again, counts_PG = subject.attempt_again("again", starts), is_there(own) & is_there(traces)
         values = {"accuracy": solved(again), "changes_answer": answers(again) != answers(groups)}
         for key, values_PG in values.items():
             means_P = np.ma.array(values_PG, float, mask=~counts_PG).mean(axis=1)
@@ -176,16 +172,15 @@ def dependence(subject: Subject) -> dict[str, np.ndarray]:
 
 def _measure(subject: Subject, rank: Ranker | None) -> dict[str, np.ndarray]:
     """Each puzzle's mean over its rollouts that closed their trace; NaN where there is none."""
-    rows = []
-    for group in subject.attempts:
-        turns = [subject.task.first_turn(each.tokens) for each in group.rollouts]
-        trees = [(lines_of(trace), move) for trace, move in turns if trace is not None]
-        found = [shape(lines) | content(group.problem, lines, move, rank) for lines, move in trees]
-        names = [*shape([]), *content(group.problem, [], None, None)]
-        values: dict[str, list] = {
-            name: [each[name] for each in found if each[name] is not None] for name in names
-        }
-        means = {name: np.mean(some) if some else np.nan for name, some in values.items()}
-        rows.append(means | {"closed": len(trees) / len(turns)})
-    table = {name: np.array([row[name] for row in rows]) for name in rows[0]}
-    return {"accuracy": solved(subject.attempts).mean(axis=1)} | table | dependence(subject)
+
+    def measures(puzzle: Puzzle, trace: bytes | None, answer: bytes | None) -> Measures:
+        lines = lines_of(trace or b"")
+        found = shape(lines) | content(puzzle, lines, answer, rank)
+        return dict.fromkeys(found) | {"closed": 0} if trace is None else found | {"closed": 1}
+
+    measured = [
+        [measures(puzzle, *subject.task.first_turn(each.tokens)) for each in rollouts]
+        for puzzle, _, rollouts, _ in subject.attempts
+    ]
+    accuracy_P = solved(subject.attempts).mean(axis=1)
+    return {"accuracy": accuracy_P} | puzzle_means(measured) | dependence(subject)

@@ -3,20 +3,21 @@
 import shutil
 from types import SimpleNamespace
 
-import chess
 import numpy as np
 import pytest
 import torch
 from scipy import special
 
-from chesslm.measure import estimates, policy, reflection, skills, trees, voting
+from chesslm.analyses import policy, reflection, skills, trees, voting
+from chesslm.measure import intervals
 from chesslm.measure.moves import move_logprobs
 from chesslm.model.huggingface import to_transformers
 from chesslm.model.sampler import Rollout
 from chesslm.rules import tokens
 from chesslm.rules.position import Position, from_uci
+from chesslm.rules.pychess import board_after
 from chesslm.tasks.episodes import Attempts, task_of
-from tests.puzzles import LEGAL, make_puzzle
+from tests.puzzles import LEGAL, from_text, make_puzzle
 
 ENDING = "<call_env> Ke8e7 Nc3d5# <call_env>"
 
@@ -32,15 +33,12 @@ class Scripted:
         self.card, self.name, self.write = {"style": style}, style, write
         self.task, self.problems, self.clusters = task_of(self.card), problems, names(len(problems))
         self.settings = SimpleNamespace(samples=samples)
-        self.attempts = self.attempt("", [[b""] * samples] * len(problems))
+        self.attempts = self.attempt_again("", [[b""] * samples] * len(problems))
 
-    def attempt(self, purpose, starts):
+    def attempt_again(self, purpose, starts):
         groups = []
         for puzzle, row in zip(self.problems, starts, strict=True):
-            texts = [
-                tokens.from_text(self.write(puzzle, tokens.to_text(s), i))
-                for i, s in enumerate(row)
-            ]
+            texts = [from_text(self.write(puzzle, tokens.to_text(s), i)) for i, s in enumerate(row)]
             rollouts = [
                 Rollout(list(start + text), np.arange(len(start + text)) >= len(start), None)
                 for start, text in zip(row, texts, strict=True)
@@ -58,7 +56,7 @@ def test_move_probabilities_are_transformers_summed_over_spellings(tiny_model, c
     qwen3 = to_transformers(tiny_model)
 
     def chance(context, text):
-        row = torch.tensor([*context, *tokens.from_text(text)])
+        row = torch.tensor([*context, *from_text(text)])
         logprobs = qwen3(row[None, :-1]).logits[0].log_softmax(1).gather(1, row[1:, None])
         return logprobs[len(context) - 1 :].sum().exp().item()
 
@@ -108,7 +106,7 @@ def test_new_moves_are_not_explained_by_sharpening_and_no_change_has_nothing_to_
 
 
 def lines(text):
-    return trees.lines_of(tokens.from_text(text))
+    return trees.lines_of(from_text(text))
 
 
 def test_a_trees_shape():
@@ -129,7 +127,7 @@ def test_a_trees_shape():
 
 def test_coverage_allows_any_legal_reply_and_stops_at_an_illegal_move():
     def content(text, answer="Bc4xf7+"):
-        return trees.content(LEGAL, lines(text), tokens.from_text(answer), None)
+        return trees.content(LEGAL, lines(text), from_text(answer), None)
 
     found = content("Pa2a3 Ke8e1 Pa3a4 <sep> Bc4xf7+ Ke8e7 Nc3d5#")
     assert [found[f"coverage@{k}"] for k in (1, 2, 3)] == [True, True, None]
@@ -146,11 +144,8 @@ def test_coverage_allows_any_legal_reply_and_stops_at_an_illegal_move():
 @pytest.mark.skipif(not shutil.which("stockfish"), reason="no stockfish on PATH")
 def test_an_engine_ranks_the_mate_first():
     with trees.ranker("stockfish", 6) as rank:
-        found = trees.content(LEGAL, lines("Bc4xf7+ Ke8e7"), tokens.from_text("Pa2a3"), rank)
-        assert (
-            len(rank(LEGAL.history))
-            == chess.Board(Position.after(LEGAL.history).fen()).legal_moves.count()
-        )
+        found = trees.content(LEGAL, lines("Bc4xf7+ Ke8e7"), from_text("Pa2a3"), rank)
+        assert len(rank(LEGAL.history)) == board_after(LEGAL.history).legal_moves.count()
     assert found["rank_ply_1"] == found["rank_ply_2"] == 0 < found["rank_answer"]
 
 
@@ -217,7 +212,7 @@ def test_reflection_against_rivals_whose_every_rollout_is_known():
     assert {key: found["reflection"][key] for key in expected} == pytest.approx(expected)
     again = found["think_again"]
     assert (found["tree"]["accuracy"], again["accuracy"], again["wrong_to_right"]) == (0, 4 / 5, 1)
-    assert again["tokens"] == (27 + 4 * (4 + len(tokens.from_text(tree(LEGAL, "x", 1))))) / 5
+    assert again["tokens"] == (27 + 4 * (4 + len(from_text(tree(LEGAL, "x", 1))))) / 5
     assert (found["answer"]["accuracy"], found["vote_of_5"]["accuracy"]) == (2 / 5, 1)
     assert found["vote_of_5"]["less_reflection"] == pytest.approx(3 / 5)
     assert found["vote_at_equal_tokens"]["tokens"] == pytest.approx(found["reflection"]["tokens"])
@@ -260,7 +255,7 @@ def test_intervals_cover_although_puzzles_of_one_game_are_alike():
     rng, clusters, covered = np.random.default_rng(0), np.repeat(names(40), 5), np.zeros(2)
     for _ in range(150):
         values = np.repeat(rng.normal(size=40), 5) + 0.3 * rng.normal(size=200)
-        direct = estimates.mean("x", zip(clusters, values, strict=True))
-        boot = estimates.resampled(clusters, lambda w, v=values: {"x": w @ v / w.sum()})
+        direct = intervals.mean("x", clusters, values)
+        boot = intervals.resampled(clusters, lambda w, v=values: {"x": w @ v / w.sum()})
         covered += [low < 0 < high for low, high in (direct["x_ci"], boot["x_ci"])]
     assert (covered / 150 > 0.88).all() and (covered / 150 < 0.99).all()

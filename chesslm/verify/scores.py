@@ -8,7 +8,7 @@ from typing import Any
 from chesslm.data.puzzle_set import split_file
 from chesslm.laws.fit import analyse
 from chesslm.laws.inputs import read_runs
-from chesslm.measure.summary import summarise
+from chesslm.measure.scores import summarise
 from chesslm.runs import files, index, tables
 from chesslm.runs.folder import (
     checkpoint_path,
@@ -22,6 +22,7 @@ Finding = tuple[bool, str]  # whether a check passed, and what it saw
 Locate = Callable[[str], Path | None]  # the folder that has a digest
 # Rounding may flip a few sampled tokens on another device.
 _PASS_TOLERANCE, _LOSS_TOLERANCE = 0.005, 1e-4
+_AS_RESOLVED = ("precision", "max_new_tokens")  # the settings may say only auto or null
 
 
 def check_study(study: Path) -> Iterator[Finding]:
@@ -38,7 +39,8 @@ def check_study(study: Path) -> Iterator[Finding]:
 
 def check_scores(path: Path, locate: Locate, recompute: bool) -> Iterator[Finding]:
     manifest, result = read_manifest(path), read_result(path)
-    kind, settings = manifest["kind"], manifest["settings"]
+    kind = manifest["kind"]
+    settings = manifest["settings"] | {k: result[k] for k in _AS_RESOLVED if k in result}
     if kind not in ("import", "pretrain", "sft", "rl", "eval"):
         return
     inputs = {
@@ -105,8 +107,8 @@ def _agree(expected: Any, found: Any) -> bool:
 def _recompute_loss(path: Path, games: Path, settings: dict, reported: float) -> Finding:
     from chesslm.measure.loss import mean_loss, validation_games
 
-    model, _, runtime = _load(path, None, settings)
-    loss = mean_loss(model, runtime, validation_games(games, settings["val_tokens"]))
+    solver = _load(path, None, settings)
+    loss = mean_loss(solver.model, solver.runtime, validation_games(games, settings["val_tokens"]))
     text = f"{path}: val_loss is {loss:.5f} again, against {reported:.5f} reported"
     return abs(loss - reported) < _LOSS_TOLERANCE, text
 
@@ -114,23 +116,22 @@ def _recompute_loss(path: Path, games: Path, settings: dict, reported: float) ->
 def _recompute_pass(
     path: Path, folder: Path, step: int | None, puzzles: Path, settings: dict, reported: float
 ) -> Finding:
-    from chesslm.measure.evaluate import choose_problems, score
-    from chesslm.tasks.episodes import Sampling, task_of
+    from chesslm.measure.evaluate import score
+    from chesslm.tasks.episodes import Sampling
 
-    model, card, runtime = _load(folder, step, settings)
-    task, sampling = task_of(card), Sampling(*(settings[key] for key in Sampling._fields))
-    problems = choose_problems(task, puzzles, settings["split"], settings["limit"])
-    again = summarise(score(model, runtime, task, problems, sampling, settings["seed"]))["pass@1"]
+    solver = _load(folder, step, settings)
+    sampling = Sampling(*(settings[key] for key in Sampling._fields))
+    problems = solver.load_problems(puzzles, settings["split"], settings["limit"])
+    again = summarise(score(solver, problems, sampling, settings["seed"]))["pass@1"]
     text = (
         f"{path}: pass@1 at step {step or 0} is {again:.4f} again, against {reported:.4f} reported"
     )
     return abs(again - reported) < _PASS_TOLERANCE, text
 
 
-def _load(folder: Path, step: int | None, settings: dict) -> tuple[Any, dict, Any]:
+def _load(folder: Path, step: int | None, settings: dict) -> Any:
     from chesslm.model.runtime import Runtime
     from chesslm.model.settings import RuntimeSettings
-    from chesslm.model.store import load_model
+    from chesslm.tasks.episodes import Solver
 
-    runtime = Runtime(RuntimeSettings(precision=settings["precision"]))
-    return *load_model(folder, runtime, step), runtime
+    return Solver(folder, Runtime(RuntimeSettings(precision=settings["precision"])), step)

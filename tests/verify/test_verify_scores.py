@@ -8,7 +8,7 @@ import pytest
 from chesslm.data.puzzle_set import load_puzzles
 from chesslm.runs import files
 from chesslm.runs.errors import UserError
-from chesslm.runs.folder import _hash_data
+from chesslm.runs.writer import hash_data
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +31,7 @@ def edited(source, target, change):
 
 def rehash(folder):
     """As a careful forger would."""
-    manifest, hashes = files.read_json(folder / "manifest.json"), _hash_data(folder)
+    manifest, hashes = files.read_json(folder / "manifest.json"), hash_data(folder)
     digest = files.sha256_of_json([manifest["kind"], hashes])
     files.write_json(folder / "manifest.json", manifest | {"files": hashes, "digest": digest})
 

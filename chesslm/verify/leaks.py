@@ -8,19 +8,18 @@ import numpy as np
 from tqdm import tqdm
 
 from chesslm.data.batches import Batch, stored_batches
-from chesslm.data.ngrams import Ngrams
-from chesslm.data.parallel import ordered_map
-from chesslm.data.problems import held_out_ngrams, load_problems
+from chesslm.data.math.ngrams import Ngrams
+from chesslm.data.math.problems import held_out_ngrams, load_problems
 from chesslm.data.puzzle_set import Puzzle, stream_puzzles
-from chesslm.data.shards import Corpus
-from chesslm.data.vocabulary import Tokenizer, read_vocabulary
-from chesslm.measure.verify_scores import Finding
+from chesslm.data.vocabulary import Tokenizer, read_vocabulary, stored_documents
 from chesslm.rules.keys import KeySet, final_key, joined
 from chesslm.rules.position import Position
 from chesslm.rules.tokens import BOS, CALL_ENV, END_THINK, EOS, SEPARATOR, THINK, WRONG, split_moves
 from chesslm.runs import tables
 from chesslm.runs.errors import UserError
 from chesslm.runs.folder import kind_of, read_result
+from chesslm.runs.threads import ordered_map
+from chesslm.verify.scores import Finding
 
 _BATCH_PUZZLES = 8192
 
@@ -63,16 +62,15 @@ def in_math(
 def _decoded(path: Path) -> Iterator[str]:
     if not (vocabulary := read_vocabulary(path)):
         raise UserError(f"{path} holds chess, and cannot be checked against math problems.")
-    tokenizer = Tokenizer(vocabulary)
     if kind_of(path) == "traces":
-        for batch in tables.parquet_batches(path / "traces.parquet", ["prompt", "response"]):
-            pairs = zip(*(column.to_pylist() for column in batch.values()), strict=True)
-            yield from tokenizer.decode_all([prompt + response for prompt, response in pairs])
-        return
-    for corpus in (Corpus(path, split) for split in ("train", "val")):
-        for start in range(0, len(corpus), _BATCH_PUZZLES):
-            rows = corpus.read(range(start, min(len(corpus), start + _BATCH_PUZZLES)))
-            yield from tokenizer.decode_all([row.tolist() for row in rows])
+        decode = Tokenizer(vocabulary).decode_all
+        return (decode([prompt + response])[0] for prompt, response in _traces(path))
+    return itertools.chain(stored_documents(path, "train"), stored_documents(path, "val"))
+
+
+def _traces(path: Path) -> Iterator[tuple[list[int], list[int]]]:
+    for batch in tables.parquet_batches(path / "traces.parquet", ["prompt", "response"]):
+        yield from zip(batch["prompt"].to_pylist(), batch["response"].to_pylist(), strict=True)
 
 
 def _positions(path: Path, split: str) -> np.ndarray:
@@ -92,31 +90,22 @@ def _check_puzzles(path: Path, split: str, positions: KeySet, what: str) -> Find
 
 
 def _check_traces(path: Path, positions: KeySet, what: str) -> Finding:
-    """Every line that a trace spells out: the candidates and the answer."""
-    leaks = total = 0
-    for batch in tables.parquet_batches(path / "traces.parquet", ["prompt", "response"]):
-        for prompt, response in zip(
-            *(column.to_pylist() for column in batch.values()), strict=True
-        ):
-            history = bytes(prompt).translate(None, bytes([BOS, THINK]))
-            thought, _, answer = (
-                bytes(response)
-                .translate(None, bytes([CALL_ENV, EOS]))
-                .rpartition(bytes([END_THINK]))
-            )
-            # A refutation continues its attempt, and an example by skill is a game of its own.
-            own, _, example = thought.replace(bytes([SEPARATOR, WRONG]), b"").partition(
-                bytes([BOS])
-            )
-            lines = [
-                b"".join(split_moves(line)) for line in (*own.split(bytes([SEPARATOR])), answer)
-            ]
-            position = Position.after(history)
-            games = [history + b"".join(position.legal_prefix(line)) for line in lines]
-            games += [b"".join(split_moves(example))] if example else []
-            leaks += any(positions.reached_by(*joined(games)))
-            total += 1
-    return not leaks, f"{path}: {leaks:,} of {total:,} traces reach the {what}"
+    games = (_games_in(bytes(prompt), bytes(response)) for prompt, response in _traces(path))
+    leaks = [any(positions.reached_by(*joined(each))) for each in games]
+    return not any(leaks), f"{path}: {sum(leaks):,} of {len(leaks):,} traces reach the {what}"
+
+
+def _games_in(prompt: bytes, response: bytes) -> list[bytes]:
+    """Every line that a trace spells out, from move one: the candidates and the answer."""
+    history = prompt.translate(None, bytes([BOS, THINK]))
+    response = response.translate(None, bytes([CALL_ENV, EOS]))
+    thought, _, answer = response.rpartition(bytes([END_THINK]))
+    # A refutation continues its attempt, and an example by skill is a game of its own.
+    own, _, example = thought.replace(bytes([SEPARATOR, WRONG]), b"").partition(bytes([BOS]))
+    lines = [b"".join(split_moves(line)) for line in (*own.split(bytes([SEPARATOR])), answer)]
+    position = Position.after(history)
+    games = [history + b"".join(position.legal_prefix(line)) for line in lines]
+    return games + ([b"".join(split_moves(example))] if example else [])
 
 
 def _check_games(path: Path, positions: KeySet, what: str) -> Finding:

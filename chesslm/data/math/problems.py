@@ -9,19 +9,21 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from chesslm.data.answers import marked_answer
-from chesslm.data.arithmetic import word_problems
-from chesslm.data.ngrams import Ngrams
+from chesslm.data.math.answers import marked_answer
+from chesslm.data.math.arithmetic import word_problems
+from chesslm.data.math.ngrams import Ngrams
 from chesslm.data.puzzle_set import split_file
 from chesslm.data.settings import ProblemsSettings
 from chesslm.runs import files, tables
 from chesslm.runs.errors import UserError
-from chesslm.runs.folder import Folder, Result, read_result
+from chesslm.runs.folder import Result, read_result
 from chesslm.runs.seeds import seed_of
+from chesslm.runs.writer import Folder
 
 # Most guarded first: a problem is dropped if it overlaps one of an earlier, held-out split.
 SPLITS = ("test", "val", "train", "sft")
@@ -37,6 +39,10 @@ class MathProblem:
     answer: str
     level: str
     skills: str  # separated by commas
+
+    def record(self) -> dict[str, Any]:
+        """As `chesslm show` prints it, and users' functions get it."""
+        return dataclasses.asdict(self)
 
 
 def load_problems(path: Path, split: str) -> list[MathProblem]:
@@ -56,20 +62,7 @@ def prepare_problems(settings: ProblemsSettings, folder: Folder) -> Result:
     skipped, kept = Counter[str](), dict[str, list[MathProblem]]()
     for split, problems in found.items():
         questions = [p.question for held in ("test", "val") for p in kept.get(held, [])]
-        held_out, own = Ngrams(questions, settings.ngram), dict[str, MathProblem]()
-        for problem in problems:
-            if not (problem.solution if split == "sft" else problem.answer):
-                skipped["no_answer"] += 1
-            elif own.get(problem.id, problem).source != problem.source != "table":
-                sources = f"{own[problem.id].source} and {problem.source}"
-                raise UserError(f"{sources} share problems. Score each from a folder of its own.")
-            elif problem.id in own:
-                skipped["duplicate"] += 1
-            elif held_out.found_in(f"{problem.question} {problem.solution}"):
-                skipped["overlaps_held_out"] += 1
-            else:
-                own[problem.id] = problem
-        kept[split] = list(own.values())
+        kept[split] = _sift(split, problems, Ngrams(questions, settings.ngram), skipped)
     if not any(kept.values()):
         raise UserError("No problem has an answer: give an answer column, #### or \\boxed{}.")
     names = [field.name for field in dataclasses.fields(MathProblem)]
@@ -85,6 +78,26 @@ def prepare_problems(settings: ProblemsSettings, folder: Folder) -> Result:
         "commonest_answer": max(answers, key=answers.__getitem__, default=None),
         "synthetic": bool(settings.source),
     }
+
+
+def _sift(
+    split: str, problems: list[MathProblem], held_out: Ngrams, skipped: Counter[str]
+) -> list[MathProblem]:
+    kept: dict[str, MathProblem] = {}
+    for problem in problems:
+        twin = kept.get(problem.id)
+        if not (problem.solution if split == "sft" else problem.answer):
+            skipped["no_answer"] += 1
+        elif twin and problem.source not in (twin.source, "table"):  # one test set would be short
+            sources = f"{twin.source} and {problem.source}"
+            raise UserError(f"{sources} share problems. Score each from a folder of its own.")
+        elif twin:
+            skipped["duplicate"] += 1
+        elif held_out.found_in(f"{problem.question} {problem.solution}"):
+            skipped["overlaps_held_out"] += 1
+        else:
+            kept[problem.id] = problem
+    return list(kept.values())
 
 
 def _read(settings: ProblemsSettings) -> Iterator[tuple[str, MathProblem]]:

@@ -5,13 +5,10 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from chesslm.measure import leaks
 from chesslm.measure.settings import VerifySettings
-from chesslm.measure.verify_scores import Finding, check_scores, check_study
-from chesslm.runs import files
+from chesslm.runs import files, index
 from chesslm.runs.errors import UserError
 from chesslm.runs.folder import (
-    GRAPH,
     is_done,
     kind_of,
     read_config,
@@ -19,6 +16,8 @@ from chesslm.runs.folder import (
     read_result,
 )
 from chesslm.runs.settings import as_list
+from chesslm.verify import leaks
+from chesslm.verify.scores import Finding, check_scores, check_study
 
 _PUZZLES = ("puzzles", "problems")
 
@@ -40,20 +39,12 @@ def _findings(settings: VerifySettings) -> Iterator[Finding]:
     for path in settings.puzzles:
         read_result(path, *_PUZZLES)
     lineage = _Lineage([*folders, *settings.puzzles])
-    # A study's first games folder is not yet decontaminated, and nothing trains on it.
-    games = [
-        path
-        for path in folders
-        if kind_of(path) in ("games", "text") and (not is_study or read_result(path)["excluded"])
-    ]
+    games = lineage.of_kind("games", "text")
+    if is_study:  # its first games folder is not yet decontaminated, and nothing trains on it
+        games = [path for path in games if read_result(path)["excluded"]]
     games = _distinct([*games, *lineage.used_as("games")])
-    puzzles = [path for path in folders if kind_of(path) in _PUZZLES]
-    puzzles = _distinct([*puzzles, *settings.puzzles, *lineage.used_as("puzzles", "exclude")])
-
-    traces = _distinct(
-        [*(p for p in folders if kind_of(p) == "traces"), *lineage.used_as("traces")]
-    )
-
+    puzzles = _distinct([*lineage.of_kind(*_PUZZLES), *lineage.used_as("puzzles", "exclude")])
+    traces = _distinct([*lineage.of_kind("traces"), *lineage.used_as("traces")])
     everything = _distinct([*folders, *games, *puzzles, *traces, *lineage.used_as("init")])
     hashed = {path: _check_files(path) for path in everything}
     yield from hashed.values()
@@ -79,7 +70,7 @@ def _findings(settings: VerifySettings) -> Iterator[Finding]:
 
 
 def _finished_nodes(study: Path) -> list[Path]:
-    nodes = [study / node["name"] for node in files.read_json(study / GRAPH)["nodes"]]
+    nodes = [study / node["name"] for node in index.read_graph(study)["nodes"]]
     finished = [node for node in nodes if is_done(node)]
     if not finished:
         raise UserError(f"{study} has no finished node.")
@@ -100,6 +91,7 @@ class _Lineage:
 
     def __init__(self, folders: list[Path]) -> None:
         self.missing: list[str] = []
+        self._given = folders
         self._known = {read_manifest(path)["digest"]: path for path in folders}
         self._uses: list[tuple[str, Path]] = []
         queue = list(folders)
@@ -115,6 +107,9 @@ class _Lineage:
 
     def locate(self, digest: str) -> Path | None:
         return self._known.get(digest)
+
+    def of_kind(self, *kinds: str) -> list[Path]:
+        return [path for path in self._given if kind_of(path) in kinds]
 
     def used_as(self, *keys: str) -> list[Path]:
         return [path for key, path in self._uses if key in keys]

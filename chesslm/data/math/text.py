@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from chesslm.data import arithmetic
-from chesslm.data.ngrams import Ngrams
-from chesslm.data.problems import held_out_ngrams
+from chesslm.data.math import arithmetic
+from chesslm.data.math.ngrams import Ngrams
+from chesslm.data.math.problems import held_out_ngrams
 from chesslm.data.settings import TextSettings
-from chesslm.data.shards import Corpus, ShardWriter
+from chesslm.data.shards import Corpus, ShardWriter, windows
 from chesslm.data.vocabulary import (
     VOCABULARY,
     Tokenizer,
@@ -26,7 +26,8 @@ from chesslm.data.vocabulary import (
 )
 from chesslm.runs import files, tables
 from chesslm.runs.errors import UserError
-from chesslm.runs.folder import Folder, Result, digest_of, read_result
+from chesslm.runs.folder import Result, digest_of, read_result
+from chesslm.runs.writer import Folder
 
 SPLITS = ("train", "val")
 _DOCUMENTS_AT_ONCE = 512
@@ -69,7 +70,7 @@ def prepare_text(settings: TextSettings, folder: Folder) -> Result:
             if kind not in SPLITS:
                 counts[kind] += 1
                 continue
-            waiting[kind] += _pieces(tokens, settings.context)
+            waiting[kind] += windows(tokens, settings.context)
             bar.update(len(tokens))
             if len(waiting["train"]) >= _DOCUMENTS_AT_ONCE:
                 flush()
@@ -135,11 +136,6 @@ def _documents(
                 yield "val" if place < settings.val_share else "train", tokens
             else:
                 yield ("kept_for_val", []) if place < val_share else ("train", tokens)
-
-
-def _pieces(tokens: list[int], longest: int) -> list[list[int]]:
-    """Neighbours share a token, so that each but the document's first is a target once."""
-    return [tokens[start : start + longest + 1] for start in range(0, len(tokens) - 1, longest)]
 
 
 def _vocabulary(settings: TextSettings, held_out: list[Ngrams], inputs: int) -> Vocabulary:

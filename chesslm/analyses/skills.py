@@ -1,73 +1,74 @@
 """`analysis=skills`: accuracy as skills combine, examples by skill, and self-knowledge."""
 
 from collections import Counter
-from collections.abc import Sequence
-from itertools import compress
+from collections.abc import Collection, Sequence
 from typing import get_args
 
 import numpy as np
 
+from chesslm.analyses.analyze import Subject, solved
+from chesslm.analyses.voting import self_knowledge
 from chesslm.data.motifs import RULES
 from chesslm.data.puzzle_set import SPLITS, Puzzle, stream_puzzles
 from chesslm.data.skills import fine_skills_of, is_labelled, label_by_rule
-from chesslm.measure.analyze import Subject, difficulty, others, solved
-from chesslm.measure.estimates import Figures, mean, resampled, share
-from chesslm.measure.voting import self_knowledge
+from chesslm.measure.intervals import FEWEST_TO_RESAMPLE, Figures, mean, resampled, share
 from chesslm.tasks.chess_exemplars import Shown, named_skill
-from chesslm.tasks.choosing import needs
-from chesslm.tasks.episodes import subset
+from chesslm.tasks.choosing import needs, subset
 
 _MOST_SKILLS = 4  # puzzles that need more are counted with these
 _FEWEST_PUZZLES = 5  # to measure a skill on its own
 _RULE_CHECKS = 5000
+Groups = dict[str, list[bool]]  # for each name, which puzzles belong
 
 
 def skills(subject: Subject) -> Figures:
-    rivals, problems, clusters = others(subject), subject.problems, subject.clusters
+    models, problems = [subject, *subject.rivals()], subject.problems
     sets = [subject.task.skills(puzzle) for puzzle in problems]
-    strata = [(p.source, difficulty(subject, p), len(p.solution)) for p in problems]
-    held_out = {each for model in (subject, *rivals) for each in model.card.get("held_out", [])}
+    strata = [(p.source, subject.difficulty(p), len(p.solution)) for p in problems]
+    held_out = {each for model in models for each in model.card.get("held_out", [])}
     groups = {"all": [True] * len(problems)}
     groups |= {f"k={k}": [_count(s) == k for s in sets] for k in sorted(set(map(_count, sets)))}
     for combination in sorted({*held_out, *subject.settings.combinations}):
         groups[combination] = [needs(subject.task, p, combination) for p in problems]
-    fine = [fine_skills_of(puzzle) for puzzle in problems]
-    own_P = solved(subject.attempts).mean(axis=1)
-
-    def accuracy(accuracy_P: np.ndarray, chosen: Sequence[bool]) -> Figures:
-        cases = list(compress(zip(clusters, accuracy_P, strict=True), chosen))
-        return {"puzzles": len(cases)} | share("accuracy", cases)
-
-    def by_group(model: Subject, first: Subject) -> Figures:
-        accuracy_P, first_P = (solved(each.attempts).mean(axis=1) for each in (model, first))
-        leads = list(zip(clusters, accuracy_P - first_P, strict=True))
-        return {
-            name: accuracy(accuracy_P, chosen)
-            | ({} if model is first else mean("lead", compress(leads, chosen)))
-            for name, chosen in groups.items()
-        }
-
-    def of_model(model: Subject) -> Figures:
-        figures = {"held_out": model.card.get("held_out", []), "groups": by_group(model, subject)}
-        if start and (own_start := start if model is subject else model.before_rl()):
-            figures["groups_before_rl"] = by_group(own_start, start)
-        named = exemplars(model) if model.card["style"] == "skill" else {}
-        return figures | self_knowledge(model) | named
-
-    start, labelled = subject.before_rl() if rivals else None, _labelled(subject)
+    start = subject.before_rl() if len(models) > 1 else None
+    labelled = _labelled(subject)
     return {
-        "by_count": skill_mix(own_P, sets, strata, clusters),
-        **{
-            key: {
-                name: accuracy(own_P, [name in s for s in labels])
-                for name in sorted(set().union(*labels))
-            }
-            for key, labels in (("by_skill", sets), ("by_fine_skill", fine))
-        },
-        "models": {model.name: of_model(model) for model in (subject, *rivals)},
+        "by_count": skill_mix(_accuracy(subject), sets, strata, subject.clusters),
+        "by_skill": _by_group(subject, _members(sets)),
+        "by_fine_skill": _by_group(subject, _members(list(map(fine_skills_of, problems)))),
+        "models": {model.name: _of_model(model, groups, subject, start) for model in models},
         "rule_agreement": rule_agreement(labelled),
         "rule_agreement_on_mates": rule_agreement([p for p in labelled if "mate" in p.themes]),
     }
+
+
+def _of_model(model: Subject, groups: Groups, first: Subject, start: Subject | None) -> Figures:
+    """`first` is the model that the others are set against, and `start` the same before RL."""
+    figures = {
+        "held_out": model.card.get("held_out", []),
+        "groups": _by_group(model, groups, first),
+    }
+    if start and (own_start := start if model is first else model.before_rl()):
+        figures["groups_before_rl"] = _by_group(own_start, groups, start)
+    named = exemplars(model) if model.card["style"] == "skill" else {}
+    return figures | self_knowledge(model) | named
+
+
+def _by_group(model: Subject, groups: Groups, rival: Subject | None = None) -> Figures:
+    clusters, accuracy_P, found = model.clusters, _accuracy(model), {}
+    for name, among in groups.items():
+        found[name] = {"puzzles": sum(among)} | share("accuracy", clusters, accuracy_P, among)
+        if rival and rival is not model:
+            found[name] |= mean("lead", clusters, accuracy_P - _accuracy(rival), among)
+    return found
+
+
+def _members(labels: Sequence[Collection[str]]) -> Groups:
+    return {name: [name in own for own in labels] for name in sorted(set().union(*labels))}
+
+
+def _accuracy(model: Subject) -> np.ndarray:
+    return solved(model.attempts).mean(axis=1)
 
 
 def skill_mix(
@@ -119,17 +120,18 @@ def skill_mix(
             }
         return figures
 
-    fitted, cases = resampled(clusters, statistics), list(zip(clusters, accuracy_P, strict=True))
-    return {
+    found = {
         str(k): {"puzzles": int((count_P == k).sum())}
-        | share("accuracy", compress(cases, count_P == k))
-        | {
-            key.split()[1]: value
-            for key, value in fitted.items()
-            if key.split()[0] == str(k) and "predictable_ci" not in key
-        }
+        | share("accuracy", clusters, accuracy_P, among=count_P == k)
         for k in ks
     }
+    for key, value in resampled(clusters, statistics).items():
+        k, name = key.split()
+        # The bootstrap of a handful of puzzles gives far too narrow an interval.
+        is_few = found[k]["puzzles"] < FEWEST_TO_RESAMPLE
+        if name != "predictable_ci":
+            found[k][name] = None if is_few and name.endswith("_ci") else value
+    return found
 
 
 def exemplars(model: Subject) -> Figures:
@@ -141,16 +143,16 @@ def exemplars(model: Subject) -> Figures:
     named_P = [votes.most_common(1)[0][0] in names for votes, names in zip(said, true, strict=True)]
     accuracies = {}
     for task.shown in get_args(Shown):
-        groups = model.attempts if task.shown == "named" else model.attempt("attempts")
+        groups = model.attempts if task.shown == "named" else model.attempt_again("attempts")
         accuracies[task.shown] = solved(groups).mean(axis=1)
     task.shown = "named"
     return (
-        share("naming_accuracy", zip(clusters, named_P, strict=True))
-        | share("naming_the_commonest", zip(clusters, (commonest in x for x in true), strict=True))
+        share("naming_accuracy", clusters, named_P)
+        | share("naming_the_commonest", clusters, [commonest in names for names in true])
         | {
             "exemplars": {
-                shown: share("accuracy", zip(clusters, accuracy_P, strict=True))
-                | mean("less_none", zip(clusters, accuracy_P - accuracies["none"], strict=True))
+                shown: share("accuracy", clusters, accuracy_P)
+                | mean("less_none", clusters, accuracy_P - accuracies["none"])
                 for shown, accuracy_P in accuracies.items()
             }
         }
@@ -159,13 +161,15 @@ def exemplars(model: Subject) -> Figures:
 
 def rule_agreement(puzzles: Sequence[Puzzle]) -> dict[str, Figures]:
     """Each rule against Lichess's label of the same name."""
-    pairs = [(puzzle, label_by_rule(puzzle)) for puzzle in puzzles]
-    return {
-        theme: {"puzzles": len(puzzles), "labelled": sum(theme in p.themes for p in puzzles)}
-        | share("precision", ((p.id, theme in p.themes) for p, ruled in pairs if theme in ruled))
-        | share("recall", ((p.id, theme in ruled) for p, ruled in pairs if theme in p.themes))
-        for theme in (RULES if puzzles else ())
-    }
+    ids, ruled, found = [p.id for p in puzzles], list(map(label_by_rule, puzzles)), {}
+    for theme in RULES if puzzles else ():
+        by_lichess, by_rule = [theme in p.themes for p in puzzles], [theme in x for x in ruled]
+        found[theme] = (
+            {"puzzles": len(puzzles), "labelled": sum(by_lichess)}
+            | share("precision", ids, by_lichess, among=by_rule)
+            | share("recall", ids, by_rule, among=by_lichess)
+        )
+    return found
 
 
 def _labelled(subject: Subject) -> list[Puzzle]:

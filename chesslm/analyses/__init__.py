@@ -1,0 +1,1 @@
+"""What RL changes, whether reflection corrects mistakes, and how skills combine."""

@@ -1,0 +1,1 @@
+"""Text to pretrain on, and math problems with a checkable answer."""
