@@ -4,11 +4,13 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from chesslm.runs.errors import UserError
+
 if TYPE_CHECKING:
     from chesslm.exchange.player import Player
 
 __version__ = "0.1.0"
-__all__ = ["load_model", "load_study"]
+__all__ = ["UserError", "load_model", "load_study"]
 
 
 def load_model(

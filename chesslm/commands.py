@@ -7,44 +7,43 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
+from chesslm import settings
 from chesslm.runs import overrides
 from chesslm.runs.errors import UserError
 from chesslm.runs.folder import read_config, read_manifest
 
 
 class Command(NamedTuple):
-    """Names within `chesslm`, imported only when needed: most commands never load torch."""
+    """Its functions are named, and imported only when needed: most commands never load torch."""
 
-    settings: str
+    settings: Any
     run: str
     present: str | None = None  # prints the result; the default is JSON
 
 
 COMMANDS = {
-    "study": Command("study.settings:StudySettings", "study.run:study"),
-    "games": Command("data.settings:GamesSettings", "data.games:prepare_games"),
-    "puzzles": Command("data.settings:PuzzlesSettings", "data.puzzles:prepare_puzzles"),
-    "text": Command("data.settings:TextSettings", "data.math.text:prepare_text"),
-    "problems": Command("data.settings:ProblemsSettings", "data.math.problems:prepare_problems"),
-    "show": Command("data.settings:ShowSettings", "data.show:show"),
-    "pretrain": Command("train.settings:PretrainSettings", "train.pretrain:pretrain"),
-    "traces": Command("tasks.settings:TracesSettings", "train.traces:write_traces"),
-    "sft": Command("train.settings:SftSettings", "train.sft:finetune"),
-    "rl": Command("train.settings:RlSettings", "train.rl:run_rl"),
-    "rates": Command("train.settings:RatesSettings", "train.rates:pick_rate"),
-    "eval": Command(
-        "measure.settings:EvalSettings", "measure.evaluate:evaluate", "measure.scores:present"
-    ),
-    "analyze": Command("measure.settings:AnalyzeSettings", "analyses.analyze:analyze"),
-    "fit": Command("laws.settings:FitSettings", "laws.fit:fit", "laws.fit:present"),
-    "plan": Command("laws.settings:PlanSettings", "laws.plan:plan", "laws.plan:present"),
-    "report": Command("laws.settings:ReportSettings", "report.page:report", "report.page:present"),
-    "status": Command("study.settings:StatusSettings", "study.status:status"),
-    "cancel": Command("study.settings:StatusSettings", "study.slurm:cancel"),
-    "verify": Command("measure.settings:VerifySettings", "verify.check:verify"),
-    "import": Command("exchange.settings:ImportSettings", "exchange.importing:import_model"),
-    "export": Command("exchange.settings:ExportSettings", "exchange.exporting:export_model"),
-    "uci": Command("exchange.settings:UciSettings", "exchange.uci:serve"),
+    "study": Command(settings.StudySettings, "study.run:study"),
+    "games": Command(settings.GamesSettings, "data.games:prepare_games"),
+    "puzzles": Command(settings.PuzzlesSettings, "data.puzzles:prepare_puzzles"),
+    "text": Command(settings.TextSettings, "data.math.text:prepare_text"),
+    "problems": Command(settings.ProblemsSettings, "data.math.problems:prepare_problems"),
+    "show": Command(settings.ShowSettings, "data.show:show"),
+    "pretrain": Command(settings.PretrainSettings, "train.pretrain:pretrain"),
+    "traces": Command(settings.TracesSettings, "train.traces:write_traces"),
+    "sft": Command(settings.SftSettings, "train.sft:finetune"),
+    "rl": Command(settings.RlSettings, "train.rl:run_rl"),
+    "rates": Command(settings.RatesSettings, "train.rates:pick_rate"),
+    "eval": Command(settings.EvalSettings, "measure.evaluate:evaluate", "measure.scores:present"),
+    "analyze": Command(settings.AnalyzeSettings, "analyses.analyze:analyze"),
+    "fit": Command(settings.FitSettings, "laws.fit:fit", "laws.fit:present"),
+    "plan": Command(settings.PlanSettings, "laws.plan:plan", "laws.plan:present"),
+    "report": Command(settings.ReportSettings, "report.page:report", "report.page:present"),
+    "status": Command(settings.StatusSettings, "study.status:status"),
+    "cancel": Command(settings.StatusSettings, "study.slurm:cancel"),
+    "verify": Command(settings.VerifySettings, "verify.check:verify"),
+    "import": Command(settings.ImportSettings, "exchange.importing:import_model"),
+    "export": Command(settings.ExportSettings, "exchange.exporting:export_model"),
+    "uci": Command(settings.UciSettings, "exchange.uci:serve"),
 }
 
 
@@ -52,15 +51,11 @@ def load(name: str) -> Any:
     return pkgutil.resolve_name(f"chesslm.{name}")
 
 
-def settings_type(command: str) -> Any:
-    return load(COMMANDS[command].settings)
-
-
 def parse(command: str, words: Sequence[str]) -> Any:
     """`like=FOLDER` puts that folder's settings in place of the defaults."""
     likes = [word.removeprefix("like=") for word in words if word.startswith("like=")]
     words = [word for word in words if not word.startswith("like=")]
-    values = overrides.compose(command, words, settings_type(command))
+    values = overrides.compose(command, words, COMMANDS[command].settings)
     if likes:
         folder, usual = Path(likes[-1]).expanduser(), overrides.defaults(command)
         if command == "study":
@@ -78,7 +73,7 @@ def validate(command: str, values: dict[str, Any]) -> Any:
         if value == "???":
             raise UserError(f"`chesslm {command}` needs {key}=.")
     try:
-        return settings_type(command)(**values)
+        return COMMANDS[command].settings(**values)
     except ValidationError as error:
         first = error.errors()[0]
         message = first["msg"].removeprefix("Value error, ")

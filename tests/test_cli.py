@@ -18,7 +18,7 @@ def run(*arguments):
 
 @pytest.mark.parametrize("name", commands.COMMANDS)
 def test_defaults_settings_and_help_have_the_same_keys(name, capsys):
-    keys = commands.load(commands.COMMANDS[name].settings).model_fields.keys()
+    keys = commands.COMMANDS[name].settings.model_fields.keys()
     assert overrides.defaults(name).keys() == keys
     cli.run([name, "--help"])
     text = capsys.readouterr().out

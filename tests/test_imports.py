@@ -10,7 +10,7 @@ LAYERS = [
     {"commands", "train", "exchange", "analyses", "verify"},
     {"measure", "laws"},
     {"tasks"},
-    {"model", "data"},
+    {"model", "data", "settings"},
     {"rules", "runs"},
 ]
 

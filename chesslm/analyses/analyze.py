@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from chesslm.measure.intervals import Figures, mean
-from chesslm.measure.settings import ANALYSES, AnalyzeSettings
 from chesslm.model.batch import Tokens
 from chesslm.model.runtime import Runtime
 from chesslm.runs import plugins
 from chesslm.runs.errors import UserError
 from chesslm.runs.folder import Result, kind_of
 from chesslm.runs.writer import Folder
+from chesslm.settings import ANALYSES, AnalyzeSettings
 from chesslm.tasks.episodes import Attempts, Sampling, Solver, trained_length
 
 

@@ -15,11 +15,11 @@ from scipy import stats
 from chesslm.analyses.analyze import Subject, puzzle_means, solved, with_change
 from chesslm.data.puzzle_set import Puzzle
 from chesslm.measure.intervals import Figures, mean, share
-from chesslm.measure.settings import TREE_COUNTS
 from chesslm.rules.position import Position
 from chesslm.rules.pychess import board_after
 from chesslm.rules.tokens import END_THINK, MOVE, SEPARATOR, UNK, split_moves, to_uci, without_marks
 from chesslm.runs.errors import UserError
+from chesslm.settings import TREE_COUNTS
 from chesslm.tasks.chess import starts_right
 from chesslm.tasks.episodes import Attempts
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from chesslm.data.batches import ELO_BIN, MINE, TRAIN, UNSPLIT, VAL, Batch
-from chesslm.data.settings import GamesSettings
 from chesslm.rules.keys import KeySet, fractions
 from chesslm.rules.tags import CORRESPONDENCE_SECONDS
+from chesslm.settings import GamesSettings
 
 _STUDY = {
     "speeds": ["blitz", "rapid"],

@@ -17,7 +17,6 @@ from chesslm.data.filters import FILTER_KEYS, Quotas, Sieve, with_preset
 from chesslm.data.puzzle_set import held_out_keys
 from chesslm.data.readers import Source, sources_at
 from chesslm.data.selfplay import selfplay_batches
-from chesslm.data.settings import GamesSettings
 from chesslm.data.shards import ShardWriter, count_shards
 from chesslm.rules.keys import KeySet
 from chesslm.rules.tokens import PRETRAIN_VOCAB_SIZE
@@ -26,6 +25,7 @@ from chesslm.runs.errors import UserError
 from chesslm.runs.folder import digest_of, kind_of, read_result
 from chesslm.runs.threads import ordered_map
 from chesslm.runs.writer import Folder
+from chesslm.settings import GamesSettings
 
 SHARD_TOKENS = 1 << 28
 log = logging.getLogger(__name__)

@@ -14,9 +14,9 @@ from tqdm import tqdm
 import chesslm
 from chesslm.data.batches import Batch
 from chesslm.data.readers import Source, pgn_batches
-from chesslm.data.settings import GamesSettings
 from chesslm.runs import files, streams
 from chesslm.runs.errors import UserError
+from chesslm.settings import GamesSettings
 
 IDS_PER_CALL = 300
 _RATE_LIMIT_SECONDS = 60  # the API asks for a full minute after a 429

@@ -12,7 +12,6 @@ from tqdm import tqdm
 from chesslm.data.batches import stored_batches
 from chesslm.data.puzzle_choice import apportion
 from chesslm.data.puzzle_tables import Candidate
-from chesslm.data.settings import PuzzlesSettings
 from chesslm.rules.compiled import as_array
 from chesslm.rules.keys import final_key
 from chesslm.rules.mates import first_mate
@@ -20,6 +19,7 @@ from chesslm.rules.tokens import split_moves
 from chesslm.runs.errors import UserError
 from chesslm.runs.folder import read_result
 from chesslm.runs.threads import ordered_map
+from chesslm.settings import PuzzlesSettings
 
 _GAMES_PER_JOB = 16
 

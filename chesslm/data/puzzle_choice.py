@@ -10,9 +10,9 @@ import numpy as np
 
 from chesslm.data.puzzle_set import RATING_EDGES
 from chesslm.data.puzzle_tables import rating_of, themes_of
-from chesslm.data.settings import PuzzlesSettings
 from chesslm.runs.errors import UserError
 from chesslm.runs.tables import Row
+from chesslm.settings import PuzzlesSettings
 
 log = logging.getLogger(__name__)
 

@@ -29,13 +29,13 @@ from chesslm.data.puzzle_tables import (
     puzzle_rows,
 )
 from chesslm.data.readers import sources_at
-from chesslm.data.settings import PuzzlesSettings
 from chesslm.rules.keys import KeySet, fractions, joined, line_keys
 from chesslm.runs import files
 from chesslm.runs.errors import UserError
 from chesslm.runs.folder import kind_of, read_result
 from chesslm.runs.tables import Row
 from chesslm.runs.writer import Folder
+from chesslm.settings import PuzzlesSettings
 
 _SCHEMA = pa.schema(
     {

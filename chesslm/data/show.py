@@ -13,12 +13,12 @@ from chesslm.data import batches
 from chesslm.data.filters import speeds_of
 from chesslm.data.math.problems import load_problems
 from chesslm.data.puzzle_set import stream_puzzles
-from chesslm.data.settings import ShowSettings
 from chesslm.data.shards import count_shards
 from chesslm.data.vocabulary import stored_documents
 from chesslm.rules.tokens import to_uci
 from chesslm.runs.errors import UserError
 from chesslm.runs.folder import Result, kind_of, read_result
+from chesslm.settings import ShowSettings
 
 Records = Iterator[dict[str, Any]]
 Histograms = dict[str, Counter]

@@ -11,7 +11,6 @@ import transformers
 
 from chesslm.data.vocabulary import QUESTION, VOCABULARY
 from chesslm.exchange.importing import EXPORTED_CARD
-from chesslm.exchange.settings import ExportSettings
 from chesslm.model.huggingface import to_transformers
 from chesslm.model.runtime import Runtime
 from chesslm.model.settings import RuntimeSettings
@@ -21,6 +20,7 @@ from chesslm.runs import files
 from chesslm.runs.errors import UserError
 from chesslm.runs.folder import Result, kind_of, read_result
 from chesslm.runs.writer import Folder
+from chesslm.settings import ExportSettings
 
 _ANSWERS = "a move and `<call_env>`. Append the opponent's reply, and it plays on"
 _STYLES = {

@@ -9,7 +9,6 @@ import torch
 import transformers
 
 from chesslm.data.vocabulary import load_vocabulary, read_vocabulary
-from chesslm.exchange.settings import ImportSettings
 from chesslm.measure.loss import validation_games, validation_losses
 from chesslm.model import huggingface
 from chesslm.model.batch import Batch, Group
@@ -23,6 +22,7 @@ from chesslm.runs.errors import UserError
 from chesslm.runs.folder import Result, kind_of, read_result
 from chesslm.runs.settings import as_list
 from chesslm.runs.writer import Folder
+from chesslm.settings import ImportSettings
 
 EXPORTED_CARD = "chesslm.json"
 _WANTED_FILES = ("*.json", "*.safetensors", "*.jinja", "*.txt", "*.model")

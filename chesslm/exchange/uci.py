@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import chess
 
 from chesslm.exchange.player import Player
-from chesslm.exchange.settings import UciSettings
 from chesslm.model.runtime import Runtime
+from chesslm.settings import UciSettings
 
 # Front ends set these, and some refuse an engine that lacks them.
 _IGNORED_OPTIONS = {

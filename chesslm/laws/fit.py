@@ -13,11 +13,11 @@ from chesslm.laws.arms import paired_difference
 from chesslm.laws.curves import fit_ceiling, fit_curve
 from chesslm.laws.inputs import MAIN_ARM, Run, read_runs, write_rows
 from chesslm.laws.law import Lines, Sample, rms
-from chesslm.laws.settings import FitSettings
 from chesslm.laws.verdict import count
 from chesslm.runs.errors import UserError
 from chesslm.runs.folder import Result
 from chesslm.runs.writer import Folder
+from chesslm.settings import FitSettings
 
 
 def fit(settings: FitSettings, folder: Folder) -> Result:

@@ -9,11 +9,11 @@ from chesslm.laws import trunks
 from chesslm.laws.fit import plain, sample_of
 from chesslm.laws.inputs import column, read_runs
 from chesslm.laws.law import Law, Numbers, Sample
-from chesslm.laws.settings import PlanSettings
 from chesslm.model.sizes import TRAINING_FLOPS
 from chesslm.runs.errors import UserError
 from chesslm.runs.folder import Result, read_result
 from chesslm.runs.writer import Folder
+from chesslm.settings import PlanSettings
 
 _SHARES = (0.005, 0.95)  # the RL shares that are searched
 _SIZE_DECADES = 2  # searched to either side of a typical run, scaled up to the budget

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 
 from chesslm.measure.scores import Score, flatten, summarise
-from chesslm.measure.settings import EvalSettings
 from chesslm.model.runtime import Runtime
 from chesslm.runs import files, ranks
 from chesslm.runs.folder import Result, read_result
 from chesslm.runs.writer import Folder
+from chesslm.settings import EvalSettings
 from chesslm.tasks.episodes import Sampling, Solver, trained_length
 from chesslm.tasks.protocol import Problem
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from chesslm.measure.settings import TREE_COUNTS
 from chesslm.report.tables import Table
 from chesslm.runs.folder import Result
+from chesslm.settings import TREE_COUNTS
 
 
 def words(key: str) -> str:

@@ -14,7 +14,6 @@ from chesslm.laws import verdict
 from chesslm.laws.fit import analyse, plain, sample_of
 from chesslm.laws.inputs import Run, read_runs
 from chesslm.laws.law import Sample
-from chesslm.laws.settings import ReportSettings
 from chesslm.report import analyses, plots, tables, training
 from chesslm.report.boards import sample_puzzles
 from chesslm.report.figure import Figure, export, to_plotly
@@ -23,6 +22,7 @@ from chesslm.runs import files
 from chesslm.runs.folder import Result, is_done, kind_of, read_manifest
 from chesslm.runs.tracking import Tracker
 from chesslm.runs.writer import Folder
+from chesslm.settings import ReportSettings
 
 log = logging.getLogger(__name__)
 PAGE = "report.html"

@@ -6,8 +6,8 @@ from typing import Any
 from chesslm.runs import files
 from chesslm.runs.errors import UserError
 from chesslm.runs.folder import kind_of, read_result
+from chesslm.settings import StudySettings
 from chesslm.study.node import Node, Nodes
-from chesslm.study.settings import StudySettings
 
 # Past this size, each raw file is a node of its own, so that a cluster reads them side by side.
 PARALLEL_BYTES = 1 << 30

@@ -9,13 +9,12 @@ import fnmatch
 from pathlib import Path
 from typing import Any
 
-from chesslm.measure.settings import COMPARING
 from chesslm.runs.errors import UserError
 from chesslm.runs.folder import CONFIG, SUMMARIES, read_config
+from chesslm.settings import COMPARING, StudySettings
 from chesslm.study.data_nodes import ChessNodes, MathNodes
 from chesslm.study.grid import POST_TRAINING, PRETRAINING, Run, list_runs, section_of, short_count
 from chesslm.study.node import Node, Nodes
-from chesslm.study.settings import StudySettings
 
 _PROPOSER_SEED_OFFSET = 1000
 _UP_TO_SFT = (*PRETRAINING, "traces", "sft")

@@ -15,7 +15,7 @@ from chesslm.runs.errors import UserError
 from chesslm.runs.files import sha256_of_json
 from chesslm.runs.folder import read_result
 from chesslm.runs.settings import Count
-from chesslm.study.settings import Budgets, StudySettings
+from chesslm.settings import Budgets, StudySettings
 
 # The sections of a study's settings that runs may differ in, upstream first.
 PRETRAINING, POST_TRAINING = ("corpus", "text", "pretrain"), ("traces", "sft", "rl")

@@ -29,13 +29,13 @@ class Node:
             raise UserError(f"{self.name}: {error}") from None
 
     def arguments(self, study: Path) -> list[str]:
-        paths = commands.settings_type(self.command).keys_marked(PATH)
+        paths = commands.COMMANDS[self.command].settings.keys_marked(PATH)
         keys = self.keys | {"out": str(study / self.name)}
         return [self.command, *(f"{k}={_spell(v, k in paths)}" for k, v in keys.items())]
 
     def functions(self) -> set[tuple[str, str]]:
         """The keys that name another function than the default, each with that name."""
-        keys = commands.settings_type(self.command).keys_marked(FUNCTION)
+        keys = commands.COMMANDS[self.command].settings.keys_marked(FUNCTION)
         return {(key, self.keys[key]) for key in keys if key in self.keys}
 
     def command_line(self, study: Path) -> str:

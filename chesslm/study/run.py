@@ -1,6 +1,7 @@
 """`chesslm study`: build the graph, and have a launcher run what is not done."""
 
 import logging
+import os
 from pathlib import Path
 
 from chesslm.runs import files, index
@@ -14,12 +15,12 @@ from chesslm.runs.folder import (
     read_manifest,
 )
 from chesslm.runs.writer import code_version, is_up_to_date, note_reuse, write_folder
+from chesslm.settings import StudySettings
 from chesslm.study import dry_run, jobs, slurm
 from chesslm.study.graph import Graph
 from chesslm.study.local import run_locally
 from chesslm.study.node import Node
 from chesslm.study.results import collect, present
-from chesslm.study.settings import StudySettings
 from chesslm.study.site import read_site
 from chesslm.study.status import cause_of_failure
 
@@ -110,4 +111,4 @@ def _link_nodes(graph: Graph, other: Path, through: str) -> None:
         stage = node.name.rpartition("-")[2] if node.command == "rates" else node.command
         if stage in stages and is_done(source) and not target.exists():
             target.parent.mkdir(exist_ok=True)
-            target.symlink_to(source, target_is_directory=True)
+            target.symlink_to(os.path.relpath(source.resolve(), target.parent.resolve()))

@@ -7,9 +7,9 @@ from pathlib import Path
 from chesslm.runs import index
 from chesslm.runs.folder import FAILURE, MANIFEST, SUMMARIES, is_done, read_manifest, read_metrics
 from chesslm.runs.locks import is_being_written
+from chesslm.settings import StatusSettings
 from chesslm.study import jobs
 from chesslm.study.node import log_path
-from chesslm.study.settings import StatusSettings
 
 State = tuple[str, str]  # a word, and the details
 

@@ -21,8 +21,8 @@ from chesslm.data.puzzle_set import RATING_EDGES, Puzzle, load_puzzles
 from chesslm.rules import tokens
 from chesslm.rules.position import Position
 from chesslm.rules.tokens import BOS, CALL_ENV, CHECK, END_THINK, EOS, MATE, SEPARATOR, THINK
+from chesslm.settings import TracesSettings
 from chesslm.tasks.protocol import Outcome, Response, Stop
-from chesslm.tasks.settings import TracesSettings
 
 RATING_BINS = ("B0", "B1", "B2", "B3", "B4", "B5")
 

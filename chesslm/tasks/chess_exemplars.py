@@ -13,10 +13,10 @@ import numpy as np
 from chesslm.data.puzzle_set import Puzzle, load_puzzles
 from chesslm.rules.tokens import BOS, END_THINK, FIRST_SKILL, SEPARATOR, SKILLS
 from chesslm.runs.seeds import seed_of
+from chesslm.settings import TracesSettings
 from chesslm.tasks.chess import ChessTask, answer
 from chesslm.tasks.choosing import needs
 from chesslm.tasks.protocol import Response
-from chesslm.tasks.settings import TracesSettings
 
 # Whose example the environment gives: the named skill's, a true skill's, any skill's, or none.
 Shown = Literal["named", "true", "random", "none"]

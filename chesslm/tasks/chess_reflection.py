@@ -17,10 +17,10 @@ from chesslm.rules.position import Position
 from chesslm.rules.pychess import board_after, material, value_at
 from chesslm.rules.tokens import CHECK, END_THINK, MATE, MOVE, RIGHT, SEPARATOR, WRONG, to_uci
 from chesslm.runs.seeds import seed_of
+from chesslm.settings import TracesSettings
 from chesslm.tasks.chess import ChessTask, answer, starts_right
 from chesslm.tasks.episodes import Sampling, Solver
 from chesslm.tasks.protocol import Response
-from chesslm.tasks.settings import TracesSettings
 
 _SAMPLING = Sampling(samples=4, temperature=1.0, max_new_tokens=2560)
 log = logging.getLogger(__name__)

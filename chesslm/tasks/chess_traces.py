@@ -14,10 +14,10 @@ from chesslm.rules.position import Position
 from chesslm.rules.tokens import EOS, MAX_MOVE_TOKENS
 from chesslm.runs.errors import UserError
 from chesslm.runs.seeds import seed_of
+from chesslm.settings import TracesSettings
 from chesslm.tasks.chess import ChessTask, after_thinking
 from chesslm.tasks.episodes import Solver, in_chunks
 from chesslm.tasks.protocol import Response
-from chesslm.tasks.settings import TracesSettings
 
 Line = tuple[bytes, ...]
 # Draws for each first move wanted: a proposer repeats itself and makes illegal moves.

@@ -9,8 +9,8 @@ from chesslm.data.math.answers import final_answer, is_same
 from chesslm.data.math.problems import MathProblem, load_problems
 from chesslm.data.vocabulary import Tokenizer
 from chesslm.runs.folder import read_result
+from chesslm.settings import TracesSettings
 from chesslm.tasks.protocol import Outcome, Response
-from chesslm.tasks.settings import TracesSettings
 
 
 class MathTask:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
-from chesslm.tasks.settings import TracesSettings
+from chesslm.settings import TracesSettings
 
 # Why an episode ended. Only "solved" and "wrong" are legal answers.
 Stop = Literal["solved", "wrong", "illegal", "malformed", "truncated"]

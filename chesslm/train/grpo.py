@@ -11,11 +11,11 @@ from chesslm.model.batch import Batch, Group, within_budget
 from chesslm.model.sampler import Rollout
 from chesslm.model.transformer import Transformer
 from chesslm.runs import ranks
+from chesslm.settings import RlSettings
 from chesslm.tasks.episodes import Attempts
 from chesslm.train.learner import Learner
 from chesslm.train.loop import Metrics
 from chesslm.train.objectives import kl_estimate
-from chesslm.train.settings import RlSettings
 
 
 @dataclass

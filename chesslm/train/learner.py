@@ -13,8 +13,8 @@ from chesslm.model.runtime import Runtime
 from chesslm.model.transformer import Transformer
 from chesslm.runs import ranks
 from chesslm.runs.errors import UserError
+from chesslm.settings import TrainSettings
 from chesslm.train.optimizers import build_optimizers
-from chesslm.train.settings import TrainSettings
 
 M = TypeVar("M")
 

@@ -20,11 +20,11 @@ from chesslm.runs.errors import UserError
 from chesslm.runs.folder import CONFIG, Result, digest_of, read_config, read_result
 from chesslm.runs.settings import as_list
 from chesslm.runs.writer import Folder
+from chesslm.settings import PretrainSettings
 from chesslm.train import checkpoints
 from chesslm.train.learner import Learner
 from chesslm.train.loop import Metrics, prefetching, train
 from chesslm.train.optimizers import cosine, warm_up
-from chesslm.train.settings import PretrainSettings
 from chesslm.train.stream import Stream
 
 OPTIMIZER = "optimizer.pt"

@@ -9,8 +9,8 @@ from chesslm.model.runtime import Runtime
 from chesslm.runs import files
 from chesslm.runs.folder import Result, read_result
 from chesslm.runs.writer import Folder
+from chesslm.settings import RatesSettings, RlSettings, SftSettings
 from chesslm.tasks.episodes import Sampling, Solver
-from chesslm.train.settings import RatesSettings, RlSettings, SftSettings
 
 log = logging.getLogger(__name__)
 S = TypeVar("S", SftSettings, RlSettings)

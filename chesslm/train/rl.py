@@ -17,6 +17,7 @@ from chesslm.runs.errors import UserError
 from chesslm.runs.folder import ROLLOUTS, Result, checkpoint_path, digest_of
 from chesslm.runs.seeds import seed_of
 from chesslm.runs.writer import Folder
+from chesslm.settings import RlSettings
 from chesslm.tasks.choosing import still_held_out, without
 from chesslm.tasks.episodes import Attempts, Sampling, Solver
 from chesslm.tasks.protocol import Problem
@@ -25,7 +26,6 @@ from chesslm.train.learner import Learner
 from chesslm.train.loop import Metrics, train
 from chesslm.train.optimizers import warm_up
 from chesslm.train.rates import with_picked_rate
-from chesslm.train.settings import RlSettings
 
 _GROUPS_SAVED = 4
 _GROUPS_FOR_KL = 16

@@ -20,13 +20,13 @@ from chesslm.runs.errors import UserError
 from chesslm.runs.folder import Result, read_manifest, read_result
 from chesslm.runs.seeds import seed_of
 from chesslm.runs.writer import Folder
+from chesslm.settings import SftSettings
 from chesslm.tasks.choosing import still_held_out
 from chesslm.tasks.episodes import task_of
 from chesslm.train.learner import Learner
 from chesslm.train.loop import Metrics, prefetching, train
 from chesslm.train.optimizers import cosine, warm_up
 from chesslm.train.rates import with_picked_rate
-from chesslm.train.settings import SftSettings
 from chesslm.train.traces import TRACES
 
 log = logging.getLogger(__name__)

@@ -12,10 +12,10 @@ from chesslm.runs import files, plugins
 from chesslm.runs.errors import UserError
 from chesslm.runs.folder import Result, read_result
 from chesslm.runs.writer import Folder
+from chesslm.settings import FORMATS, TracesSettings
 from chesslm.tasks.choosing import skill_mix, subset, without
 from chesslm.tasks.episodes import task_of
 from chesslm.tasks.protocol import Problem, Response, Task
-from chesslm.tasks.settings import FORMATS, TracesSettings
 
 TRACES = "traces.parquet"
 _PREVIEWS = 20

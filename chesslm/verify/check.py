@@ -5,7 +5,6 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from chesslm.measure.settings import VerifySettings
 from chesslm.runs import files, index
 from chesslm.runs.errors import UserError
 from chesslm.runs.folder import (
@@ -16,6 +15,7 @@ from chesslm.runs.folder import (
     read_result,
 )
 from chesslm.runs.settings import as_list
+from chesslm.settings import VerifySettings
 from chesslm.verify import leaks
 from chesslm.verify.scores import Finding, check_scores, check_study
 

@@ -7,19 +7,8 @@ import pytest
 
 from chesslm.runs.errors import UserError
 from chesslm.runs.files import read_json
-from chesslm.study import run as study_run
 
-
-@pytest.fixture(autouse=True)
-def in_this_process(monkeypatch, chesslm):
-    """The launcher has its own tests; without its processes these take a tenth of the time."""
-
-    def run(nodes, flops, study, workers):
-        for node in nodes:
-            chesslm(*node.arguments(study))
-        return []
-
-    monkeypatch.setattr(study_run, "run_locally", run)
+pytestmark = pytest.mark.usefixtures("in_this_process")
 
 
 def test_every_analysis_reaches_the_report(chesslm, preset, tmp_path, monkeypatch):

@@ -18,12 +18,12 @@ from chesslm.data.math.answers import marked_answer
 from chesslm.data.math.arithmetic import word_problems
 from chesslm.data.math.ngrams import Ngrams
 from chesslm.data.puzzle_set import split_file
-from chesslm.data.settings import ProblemsSettings
 from chesslm.runs import files, tables
 from chesslm.runs.errors import UserError
 from chesslm.runs.folder import Result, read_result
 from chesslm.runs.seeds import seed_of
 from chesslm.runs.writer import Folder
+from chesslm.settings import ProblemsSettings
 
 # Most guarded first: a problem is dropped if it overlaps one of an earlier, held-out split.
 SPLITS = ("test", "val", "train", "sft")

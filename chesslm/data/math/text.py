@@ -14,7 +14,6 @@ from tqdm import tqdm
 from chesslm.data.math import arithmetic
 from chesslm.data.math.ngrams import Ngrams
 from chesslm.data.math.problems import held_out_ngrams
-from chesslm.data.settings import TextSettings
 from chesslm.data.shards import Corpus, ShardWriter, windows
 from chesslm.data.vocabulary import (
     VOCABULARY,
@@ -28,6 +27,7 @@ from chesslm.runs import files, tables
 from chesslm.runs.errors import UserError
 from chesslm.runs.folder import Result, digest_of, read_result
 from chesslm.runs.writer import Folder
+from chesslm.settings import TextSettings
 
 SPLITS = ("train", "val")
 _DOCUMENTS_AT_ONCE = 512

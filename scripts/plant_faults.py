@@ -1,0 +1,153 @@
+"""Test the tests: plant one plausible fault at a time in a copy of the code, and see it caught.
+
+It exits non-zero if the tests miss a fault, or if a fault's line is no longer in the code.
+"""
+
+import argparse
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).parents[1]
+
+
+class Fault(NamedTuple):
+    file: str
+    right: str
+    wrong: str
+    tests: str
+
+
+FAULTS = {
+    "a shifted loss mask": Fault(
+        "train/sft.py",
+        'in e["is_supervised"]]',
+        'in [True, *e["is_supervised"][:-1]]]',
+        "train/test_sft.py",
+    ),
+    "loss on the opponent's replies in RL": Fault(
+        "train/grpo.py",
+        "weight * each.is_sampled",
+        "weight + 0 * each.is_sampled",
+        "train/test_rl.py",
+    ),
+    "a flipped advantage": Fault(
+        "train/rl.py",
+        "= self.advantage(reward_PG)",
+        "= -self.advantage(reward_PG)",
+        "train/test_rl.py",
+    ),
+    "a KL term that pushes away": Fault(
+        "train/grpo.py",
+        "loss_N + settings.kl_coef",
+        "loss_N - settings.kl_coef",
+        "train/test_rl.py",
+    ),
+    "RL trains on test puzzles": Fault(
+        "train/rl.py", 'settings.puzzles, "train")', 'settings.puzzles, "test")', "train/test_rl.py"
+    ),
+    "RL validates on test puzzles": Fault(
+        "train/rl.py", 'settings.puzzles, "val"', 'settings.puzzles, "test"', "train/test_rl.py"
+    ),
+    "test positions stay in pretraining": Fault(
+        "data/puzzle_set.py", 'in ("val", "test")]', 'in ("val",)]', "data verify"
+    ),
+    "a replayed batch after resuming": Fault(
+        "train/checkpoints.py",
+        'return state["step"]',
+        'return state["step"] - 1',
+        "train/test_loop.py",
+    ),
+    "a branch rereads its trunk's games": Fault(
+        "train/pretrain.py",
+        'first_game=reading["next_game"]',
+        "first_game=0",
+        "train/test_pretrain.py",
+    ),
+    "a wrong FLOP factor": Fault(
+        "model/sizes.py", "2 if has_reference else 1", "2", "train/test_rl.py"
+    ),
+    "validation loss counts <bos>": Fault(
+        "measure/loss.py", "sum(len(row) - 1 for", "sum(len(row) for", "train/test_pretrain.py"
+    ),
+    "ranks' gradients are averaged twice": Fault(
+        "train/learner.py", "loss * ranks.world_size()", "loss", "train/test_ranks.py"
+    ),
+    "the sampler's positions are off by one": Fault(
+        "model/sampler.py", "[rollout_B] + cursor_B\n", "[rollout_B] + cursor_B + 1\n", "model"
+    ),
+    "every step draws the same random numbers": Fault(
+        "train/rl.py", '"rollouts", step, i)', '"rollouts", i)', "train/test_rl.py"
+    ),
+    "an unlisted mate scores nothing": Fault(
+        "tasks/chess.py", "if move[-1] == MATE:", "if False:", "tasks/test_chess.py"
+    ),
+    "a biased pass@k": Fault("measure/scores.py", "np.arange(k)", "np.zeros(k)", "measure"),
+    "every checkpoint is scored with the last weights": Fault(
+        "model/store.py",
+        "load_file(path / WEIGHTS)",
+        "load_file(folder / WEIGHTS)",
+        "measure verify",
+    ),
+    "intervals ignore that puzzles share a game": Fault(
+        "tasks/chess.py",
+        'f"{problem.game % 2**64:016x}"',
+        "problem.id",
+        "measure tasks/test_chess.py",
+    ),
+    "the table pools the test sets": Fault(
+        "runs/index.py", '"accuracy": primary[', '"accuracy": point[', "report study/test_kinds.py"
+    ),
+    "a held-out run is fitted too": Fault(
+        "laws/held_out.py", "(index[kept], y[kept],", "(index, y,", "laws/test_fit.py"
+    ),
+    "arms are pooled": Fault(
+        "laws/fit.py", "run.arm == arm and not run", "not run", "laws/test_fit.py"
+    ),
+    "a study pretrains on uncleaned games": Fault(
+        "study/graph.py",
+        "return self.data.clean_games",
+        "return self.data.all_games",
+        "study/test_study.py",
+    ),
+}
+
+
+def first_failure(fault: Fault) -> str | None:
+    """The first test that fails with the fault in place."""
+    with tempfile.TemporaryDirectory() as folder:
+        package = shutil.copytree(ROOT / "chesslm", Path(folder, "chesslm"))
+        for name in ("conf", "slurm"):
+            shutil.copytree(ROOT / name, package / name)
+        code = (package / fault.file).read_text(encoding="utf-8")
+        if code.count(fault.right) != 1:
+            sys.exit(f"{fault.file} does not hold {fault.right!r} exactly once.")
+        (package / fault.file).write_text(code.replace(fault.right, fault.wrong), encoding="utf-8")
+        tests = [str(ROOT / "tests" / name) for name in fault.tests.split()]
+        command = [sys.executable, "-m", "pytest", "--exitfirst", "--quiet", *tests]
+        environment = os.environ | {"PYTHONPATH": folder}
+        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    failed = re.search(r"^FAILED \S*::(\w+)", done.stdout, re.MULTILINE)
+    if done.returncode and not failed:
+        sys.exit(f"The tests did not get as far as a verdict:\n{done.stdout[-2000:]}")
+    return failed[1] if failed else None
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", default="", help="a pattern for the names of the faults to plant")
+    pattern, missed = parser.parse_args().only, 0
+    for name in (name for name in FAULTS if re.search(pattern, name)):
+        test = first_failure(FAULTS[name])
+        print(f"{name}: {f'caught by {test}' if test else 'MISSED'}", flush=True)
+        missed += test is None
+    sys.exit(missed > 0)
+
+
+if __name__ == "__main__":
+    main()
