@@ -8,7 +8,7 @@ analysis: ???  # policy, traces, reflection, skills or module:function
 init: ???  # a folder that holds a model
 puzzles: ???  # a puzzles folder
 out: ???
-before: null  # policy, traces, reflection: the earlier model; null: where init's RL began
+before: null  # all but skills: the earlier model; null: where init's RL began
 compare: []  # reflection, skills: models that were tuned another way
 split: val  # val, test or train
 source: null  # only puzzles from mined, lichess or test_table; null: all, pooled

@@ -6,6 +6,7 @@ import pytest
 
 from chesslm import cli, commands
 from chesslm.runs import overrides
+from chesslm.runs.errors import UserError
 
 
 def run(*arguments):
@@ -57,6 +58,12 @@ def test_bad_input_gets_one_line_and_leaves_nothing(words, message, tmp_path, mo
     assert done.returncode == 1 and done.stdout == ""
     assert len(errors) == 1 and message in errors[0]
     assert not list(tmp_path.iterdir())
+
+
+def test_a_job_that_was_given_a_gpu_does_not_train_on_the_cpu(games, tmp_path, monkeypatch):
+    monkeypatch.setenv("CHESSLM_TASKS_PER_GPU", "1")
+    with pytest.raises(UserError, match="sees no GPU"):
+        cli.run(["pretrain", f"games={games}", f"out={tmp_path}"])
 
 
 def test_commands_without_a_model_do_not_import_torch(pretrained, games):

@@ -1,6 +1,6 @@
 """The `analyze` command on real, if tiny, models."""
 
-import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -49,15 +49,21 @@ def test_what_cannot_be_analysed_is_named(chesslm, finetuned, puzzles, tmp_path,
         )
 
 
-def test_the_manuals_own_format_and_measure_plug_in(
-    chesslm, pretrained, puzzles, tmp_path, monkeypatch
+@pytest.mark.parametrize(
+    ("body", "line", "message"),
+    [
+        ("return 3", "analyze analysis=odd:f init=M", "must return a dict"),
+        ("return [1]", "traces format=odd:f", "must return text"),
+        ("return 'a1a1'", "traces format=odd:f", "plies: a1a1"),
+        ("return (", "traces format=odd:f", "odd.py:2"),
+        ("return ''", "traces format=odd.py:f", "without its .py"),
+    ],
+)
+def test_a_mistake_in_a_users_function_is_named(
+    chesslm, finetuned, puzzles, tmp_path, monkeypatch, body, line, message
 ):
-    manual = (Path(__file__).parents[2] / "docs/analyses.md").read_text(encoding="utf-8")
-    (tmp_path / "my_ideas.py").write_text(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1])
     monkeypatch.chdir(tmp_path)
-    chesslm("traces", format="my_ideas:checks_first", puzzles=puzzles, examples=16, out="traces")
-    assert "+ <sep>" in Path("traces/preview.txt").read_text()
-    chesslm("sft", init=pretrained, traces="traces", epochs=1, out="sft")
-    keys = {"init": "sft", "puzzles": puzzles, "samples": 2, "max_new_tokens": 9}
-    found = chesslm("analyze", analysis="my_ideas:response_length", **keys, out="length")
-    assert 1 <= found["tokens"] <= 9 and found["sources"]["mined"] > 10
+    monkeypatch.delitem(sys.modules, "odd", raising=False)
+    Path("odd.py").write_text(f"def f(x):\n    {body}\n")
+    with pytest.raises(UserError, match=message):
+        chesslm(*line.replace("=M", f"={finetuned}").split(), puzzles=puzzles, out="out")

@@ -123,6 +123,14 @@ def test_both_layouts_are_read_and_overlapping_problems_are_dropped(chesslm, tmp
         chesslm("problems", input=write(tmp_path / "x.jsonl", [{"q": 1}]), out=tmp_path / "bad")
 
 
+def test_worked_solutions_can_be_shown_and_summarised(chesslm, show, tmp_path, capsys):
+    worked = write(tmp_path / "worked.jsonl", [{"problem": "Halve one.", "solution": "A half."}])
+    chesslm("problems", source="arithmetic", problems=40, worked=worked, out=tmp_path / "out")
+    assert [each["solution"] for each in show(tmp_path / "out", split="sft")] == ["A half."]
+    chesslm("show", input=tmp_path / "out", split="val", summary=True)
+    assert "2 problems" in capsys.readouterr().out
+
+
 def test_a_spreadsheets_table_gives_the_same_problems(chesslm, tmp_path):
     clean, saved = (
         "question,answer\nZoë owes 7 / 2?,-3.5\n",

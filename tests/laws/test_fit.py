@@ -65,6 +65,17 @@ def test_held_out_error_matches_a_plain_calculation_that_drops_all_seeds_at_once
     assert result["seeds"]["spread"] == pytest.approx(np.sqrt(pairs.var(axis=1, ddof=1).mean()))
 
 
+def test_another_way_to_pretrain_is_not_taken_for_noise_between_seeds(fit):
+    rows = rows_of(World(seeds=(2, 2), budgets=(1e6, 2e6, 4e6)))
+    spread = fit([row | {"variant": ""} for row in rows])["seeds"]["spread"]
+    better = [
+        row | {"run": f"{row['run']}+", "variant": "deeper", "accuracy": row["accuracy"] + 0.2}
+        for row in rows
+    ]
+    both = fit([row | {"variant": ""} for row in rows] + better)
+    assert both["seeds"]["spread"] == pytest.approx(spread)
+
+
 def test_equal_flops_and_equal_rollouts_differ_and_extrapolation_is_flagged(fit):
     rows = [
         row

@@ -62,6 +62,13 @@ def test_an_imported_model_is_a_starting_point_scored_on_the_studys_games(
     assert imported["tokens"] == 100_000 and imported["val_loss"] < own["val_loss"]
 
 
+def test_a_study_with_picked_rates_can_be_reused(chesslm, preset, tmp_path):
+    words = [preset, "budgets=[4000]", "traces.format=answer", "pick_rates.sft=[1e-3,2e-3]"]
+    first = chesslm("study", *words, out=tmp_path / "a")
+    again = chesslm("study", *words, reuse=tmp_path / "a", out=tmp_path / "b")
+    assert again["runs"] == first["runs"] and (tmp_path / "b/rates/100k-sft").is_symlink()
+
+
 def test_a_math_study_with_annealed_branches(chesslm, tmp_path):
     words = [
         "study=math",

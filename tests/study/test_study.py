@@ -125,6 +125,12 @@ def test_runs_share_what_is_upstream_of_their_differences():
     assert graph.nodes["rl/100k-1M-s1"].settings(graph.out).seed == 1
 
 
+def test_swept_paths_give_short_and_distinct_names():
+    paths = f"[{'long/' * 60}a/b.pgn,{'long/' * 60}a_b.pgn]"
+    names = [run["run"] for run in graph_of(f"sweep.corpus.input={paths}").runs]
+    assert len(names) == 12 and max(map(len, names)) < 70
+
+
 def test_cosine_runs_have_no_trunk():
     graph = graph_of("pretrain.schedule=cosine")
     assert not any(name.startswith("trunk/") for name in graph.nodes)

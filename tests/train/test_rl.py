@@ -1,5 +1,7 @@
 import copy
 import logging
+import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -147,6 +149,19 @@ def test_a_pass_meets_each_training_puzzle_once(finetuned, puzzles):
     assert len(set(met[:count])) == len(set(met[count : 2 * count])) == count
     assert met[:count] != met[count : 2 * count]
     assert {problem.split for problem in met} == {"train"}
+    assert {problem.split for problem in run.val} == {"val"}
+
+
+def test_no_two_groups_share_their_random_numbers(
+    chesslm, finetuned, puzzles, tmp_path, monkeypatch
+):
+    seeds, attempt = [], Solver.attempt
+    monkeypatch.setattr(rl.RlRun, "validate", lambda *_: {})
+    monkeypatch.setattr(Solver, "attempt", lambda *a: seeds.extend(a[3]) or attempt(*a))
+    for seed in (0, 1):
+        keys = {"init": finetuned, "puzzles": puzzles, "steps": 2, "seed": seed, **SMALL}
+        chesslm("rl", **keys, out=tmp_path / str(seed))
+    assert len(set(seeds)) == 2 * 2 * SMALL["prompts"]
 
 
 def test_a_users_own_reward(chesslm, finetuned, puzzles, tmp_path, monkeypatch):
@@ -158,6 +173,39 @@ def test_a_users_own_reward(chesslm, finetuned, puzzles, tmp_path, monkeypatch):
     chesslm("rl", reward="my_reward:always", **keys, out="run")
     line = read_jsonl(tmp_path / "run" / "metrics.jsonl")[-1]
     assert (line["reward"], line["no_advantage_share"], line["grad_norm"]) == (7, 1, 0)
+
+
+def test_an_edited_reward_is_never_taken_for_the_old_one(
+    chesslm, finetuned, puzzles, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+
+    def run(code):
+        sys.modules.pop("edited", None)
+        Path("edited.py").write_text(code)
+        keys = {"init": finetuned, "puzzles": puzzles, "steps": 1, **SMALL}
+        return chesslm("rl", reward="edited:pays", **keys, out="run")
+
+    code = "PAY = 1\ndef wage(): return PAY\ndef pays(episode): return wage()\n"
+    with pytest.raises(NameError):
+        run(code.replace("PAY = 1", ""))
+    first = run(code)  # mended before it had saved a step
+    assert run(f"{code}# a comment\ndef another(episode): return 0\n") == first
+    with pytest.raises(UserError, match="edited:pays has been edited"):
+        run(code.replace("PAY = 1", "PAY = 20"))
+
+
+def test_like_repeats_a_run_and_eval_keeps_its_length(chesslm, finetuned, puzzles, tmp_path):
+    keys = {"init": finetuned, "puzzles": puzzles, "max_new_tokens": 3, "lr": 1e-3, **SMALL}
+    chesslm("rl", steps=2, **keys, out=tmp_path / "a")
+    chesslm("rl", like=tmp_path / "a", steps=1, out=tmp_path / "b")
+    first, again = (read_jsonl(tmp_path / name / "rollouts.jsonl") for name in "ab")
+    assert again == first and read_json(tmp_path / "b/result.json")["steps"] == 1
+    keys = {"init": tmp_path / "a", "puzzles": puzzles, "limit": 5, "samples": 2}
+    assert chesslm("eval", **keys, out=tmp_path / "c")["truncated_rate"] > 0.9
+    assert chesslm("eval", **keys, max_new_tokens=2560, out=tmp_path / "d")["truncated_rate"] == 0
+    with pytest.raises(UserError, match="is a rl folder; expected sft"):
+        chesslm("sft", like=tmp_path / "a", out=tmp_path / "e")
 
 
 def test_games_not_cleaned_of_the_puzzles_draw_a_warning(

@@ -1,0 +1,134 @@
+"""The manual's commands, in a reader's order, on small stand-ins for a reader's files."""
+
+import contextlib
+import json
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+import zstandard
+
+from chesslm import cli, commands
+from chesslm.data.batches import stored_batches
+from chesslm.data.math.arithmetic import word_problems
+from chesslm.rules.pychess import board_after
+from chesslm.runs.files import read_json
+from tests.laws.planted import World, write_csv
+
+ROOT = Path(__file__).parents[1]
+FIRST = ["data", "training", "studies", "extending", "analyses", "fit", "report", "models"]
+PAGES = [*dict.fromkeys([*(ROOT / f"docs/{n}.md" for n in FIRST), *sorted(ROOT.glob("docs/*.md"))])]
+PAGES += [ROOT / "README.md"]
+# These need a network, a cluster, a terminal or hours: they are only parsed.
+TOO_DEAR = re.compile(
+    r"source=lichess|HuggingFaceTB|pavelslab|imported=|/scratch|smol|^uci|^(torchrun|srun)|pdb"
+    r"|input=out/laptop"
+)
+SMALLER = {
+    "games": "mine_share=0.3 val_share=0.03",
+    "puzzles": "mined=60 mate_shares=[1,0,0] val_share=0.2 test_share=0.2",
+    "text": "val_share=0.1 vocab_size=300",
+    "pretrain": "val_tokens=1000",
+    "traces": "examples=16",
+    "rl": "steps=1 prompts=2 eval_puzzles=2 max_new_tokens=8",
+    "eval": "limit=4",
+    "analyze": "samples=2 limit=4",
+    "study": "sizes=[100k,300k] budgets=[4000,8000]",
+}
+
+
+def commands_in(page):
+    """Each line that runs chesslm, and its arguments."""
+    text = page.read_text(encoding="utf-8").replace("\\\n", " ").replace("$DATA", "games=my-games/")
+    lines = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).splitlines()
+    lines += re.findall(r"`(chesslm \w+ [^`\n]*=[^`.\n][^`\n]*)`", text)
+    for line in lines:
+        words = shlex.split(line, comments=True)
+        if "chesslm" in words and not line.startswith(("git ", "chesslm COMMAND")):
+            yield line.removeprefix("chesslm "), words[words.index("chesslm") + 1 :]
+
+
+def write_a_readers_files(all_games):
+    boards = [board_after(moves) for batch in stored_batches(all_games) for moves in batch.moves()][
+        ::2
+    ]
+    games = [" ".join(move.uci() for move in board.move_stack) for board in boards]
+    pgn = "".join(f'[Site "lichess.org/{i:08}"]\n\n{moves} *\n\n' for i, moves in enumerate(games))
+    for folder in ("my-games", "math", "web"):
+        Path(folder).mkdir()
+    Path("my-games/all.pgn").write_text(pgn)
+    Path("games.pgn.zst").write_bytes(zstandard.compress(pgn.encode()))
+    rows = ["PuzzleId,FEN,Moves,GameUrl"]
+    for i, board in enumerate(boards[:40]):
+        line = " ".join([board.pop().uci(), board.pop().uci()][::-1])
+        rows.append(f"p{i},{board.fen()},{line},https://lichess.org/{i:08}")
+    Path("puzzles.csv").write_text("\n".join(rows))
+    write_csv(Path("runs.csv"), World(seeds=(1, 1, 1)).rows(np.random.default_rng(0)))
+    problems = word_problems("docs", 0, [0, 0, 1])
+    for name in ("gsm8k-train", "gsm8k-test", "math/a", "web/a"):
+        records = [
+            {"question": p.question, "answer": f"So.\n#### {p.answer}", "text": p.question}
+            for p in (next(problems) for _ in range(20 if "test" in name else 400))
+        ]
+        Path(f"{name}.jsonl").write_text("\n".join(map(json.dumps, records)))
+    manual = (ROOT / "docs/extending.md").read_text(encoding="utf-8")
+    Path("mine.py").write_text(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1])
+
+
+@pytest.fixture(scope="module")
+def desk(all_games, tmp_path_factory):
+    with contextlib.chdir(tmp_path_factory.mktemp("desk")):
+        write_a_readers_files(all_games)
+        yield
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_commands_run(page, desk, preset, in_this_process):
+    for line, words in commands_in(page):
+        words = [word.replace("300k-3M", "300k-8k") for word in words]
+        if words == ["--help"]:
+            cli.run(words)
+        elif TOO_DEAR.search(line):
+            commands.parse(words[0], words[1:])
+        elif any(word.startswith("study=") for word in words):
+            cli.run([*words, "dry_run=true"])
+        else:
+            words += SMALLER.get(words[0], "").split()
+            if words[0] == "pretrain":
+                words = [
+                    re.sub(r"(?<=tokens=\de)\d", lambda m: str(int(m[0]) - 2), w) for w in words
+                ]
+            cli.run(
+                [words[0], preset, "out=out/quick", *words[1:]] if words[0] == "study" else words
+            )
+
+
+def test_the_readers_own_functions_did_their_work(desk):
+    assert "+ <sep>" in Path("runs/checks/preview.txt").read_text()
+    wordiness = read_json(Path("runs/wordiness/result.json"))
+    assert 1 <= wordiness["after"]["tokens"] <= 8 and wordiness["change"].keys() >= {"lines_ci"}
+    assert "legal_bonus" in Path("out/report/tables/arms.csv").read_text()
+
+
+def test_the_table_of_sweeps(desk, preset):
+    table = (ROOT / "docs/studies.md").read_text(encoding="utf-8").partition("## Sweeps")[2]
+    rows = re.findall(r"\| `([^`]+)` \|$", table, re.MULTILINE)
+    for keys in rows:
+        cli.run(["study", *shlex.split(keys), "dry_run=true"])
+    assert len(rows) >= 7
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_named_files_exist(page):
+    text = page.read_text(encoding="utf-8")
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        linked = (page.parent / target if target else page).read_text(encoding="utf-8")
+        titles = re.findall(r"^#+ (.*)", linked, re.MULTILINE)
+        assert anchor in [
+            "",
+            *(re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles),
+        ]
+    for name in re.findall(r"\b\w+(?:/\w+)+\.(?:py|sh|sbatch)\b", text):
+        assert (ROOT / name).exists() or (ROOT / "chesslm" / name).exists(), name
