@@ -269,7 +269,7 @@ class PretrainSettings(TrainSettings):
     schedule: Literal["cooldown", "constant", "cosine"]
     warmup_tokens: Natural | None
     cooldown_share: Annotated[float, Field(gt=0, le=1)]
-    max_epochs: Count
+    max_epochs: Annotated[Count, OPERATIONAL]  # it only decides whether a run is refused
     val_tokens: Count
     fsdp: Annotated[bool, OPERATIONAL]
 

@@ -152,7 +152,7 @@ def _spool(candidates: Iterator[Candidate], spool: Path) -> np.ndarray:
             writer.write(pa.record_batch(list(zip(*rows, strict=True)), schema=_SCHEMA))
             numbers.append(np.array([(r.position, r.game, r.source == "test_table") for r in rows]))
     if not numbers:
-        raise UserError("No puzzle was found. Give mine= more games, or raise mined=.")
+        raise UserError("No puzzle was found. Mining needs more games, or a higher mine_share=.")
     return np.concatenate(numbers).T.copy()
 
 

@@ -56,17 +56,14 @@ def run_locally(
                 process.join()
                 slots.append(slot)
                 unfinished.remove(node.name)
+                outcome = f"done {node.name}"
                 if process.exitcode:
                     lost.add(node.name)
                     failed.append(node)
-                    if not signals:
-                        _note_failure(study, node, process.exitcode)
+                    cause = "stopped" if signals else _cause(study, node, process.exitcode)
+                    outcome = f"FAILED {node.name}: {cause}"
                 bar.update()
-                outcome = "FAILED" if process.exitcode else "done"
-                bar.write(
-                    f"[{len(nodes) - len(unfinished)}/{len(nodes)}] {outcome} {node.name}",
-                    sys.stderr,
-                )
+                bar.write(f"[{len(nodes) - len(unfinished)}/{len(nodes)}] {outcome}", sys.stderr)
         for process, _, _ in running.values():
             process.terminate()  # a training stage saves first
         for process, _, _ in running.values():
@@ -76,13 +73,14 @@ def run_locally(
     return failed
 
 
-def _note_failure(study: Path, node: Node, exit_code: int) -> None:
-    """For a node that could not say why it failed: it was killed, or never opened its folder."""
+def _cause(study: Path, node: Node, exit_code: int) -> str:
+    """Also noted for a node that could not say why: it was killed, or never opened its folder."""
     note, log = study / node.name / FAILURE, log_path(study, node.name)
     if not note.exists():
         said = log.read_text("utf-8", "replace").strip() if exit_code > 0 and log.exists() else ""
         ending = f"killed by signal {-exit_code}" if exit_code < 0 else f"exit code {exit_code}"
         files.write_text(note, said.rpartition("\n")[2] or ending)
+    return note.read_text(encoding="utf-8").partition("\n")[0]
 
 
 def _slots(workers: int | None) -> list[dict[str, Any]]:

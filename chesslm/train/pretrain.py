@@ -97,6 +97,7 @@ def pretrain(settings: PretrainSettings, folder: Folder) -> Result:
             checkpoints.write(folder.path / OPTIMIZER, state)
     return facts | {
         "steps": stream.steps,
+        "epochs": stream.next_game / len(train_games),
         "tokens_per_second": (settings.tokens - start) / totals["seconds"],
         "precision": runtime.precision,
         "synthetic": card["synthetic"],

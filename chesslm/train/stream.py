@@ -44,7 +44,8 @@ class Stream:
         if available < needed:
             raise UserError(
                 f"This run needs {tokens:,} tokens; the training games have {available:,} left. "
-                "Give more games, lower tokens=, or allow repeats with max_epochs=."
+                "Give more games, lower tokens=, or allow repeats with max_epochs= (in a study: "
+                "budgets=, pretrain.max_epochs=)."
             )
         count = int(np.searchsorted(ends, needed)) + 1
         self.order, self.offsets = order[:count].copy(), np.concatenate([[0], ends[:count]])

@@ -1,5 +1,6 @@
 import itertools
 
+import chess
 import numpy as np
 import pytest
 from scipy import stats
@@ -70,3 +71,27 @@ def test_a_base_model_is_scored_without_the_new_tokens(chesslm, pretrained, puzz
     result = chesslm("eval", init=pretrained, puzzles=puzzles, samples=8, out=tmp_path)
     assert result["split"] == "val" and result["truncated_rate"] == 0
     assert 0 < result["illegal_rate"] < 1 - result["malformed_rate"]
+
+
+def test_each_checkpoint_is_scored_with_its_own_weights(chesslm, finetuned, puzzles, tmp_path):
+    keys = {"steps": 2, "prompts": 32, "lr": 0.01, "eval_puzzles": 1, "max_new_tokens": 16}
+    chesslm("rl", init=finetuned, puzzles=puzzles, **keys, out=tmp_path / "rl")
+    keys = {"puzzles": puzzles, "samples": 2, "max_new_tokens": 16}
+    chesslm("eval", init=tmp_path / "rl", step="all", **keys, out=tmp_path / "all")
+    chesslm("eval", init=finetuned, **keys, out=tmp_path / "sft")
+    lines, expected = (read_jsonl(tmp_path / name / "scores.jsonl") for name in ("all", "sft"))
+    first, last = ([x["first_response"] for x in lines if x["step"] == step] for step in (0, 2))
+    assert first == [line["first_response"] for line in expected] != last
+
+
+def test_puzzles_of_one_game_are_one_cluster(chesslm, finetuned, tmp_path):
+    rows, board = ["PuzzleId,FEN,Moves,GameId,PGN"], chess.Board()
+    game = ["e2e4", "e7e5", "g1f3", "b8c6", "f1b5", "a7a6"]
+    for ply, name in enumerate(["aaaaaaaa", "aaaaaaaa", "bbbbbbbb"], 1):
+        board.push_uci(game[ply - 1])
+        rows.append(f"{ply},{board.fen()},{' '.join(game[ply : ply + 2])},{name},{' '.join(game)}")
+    (tmp_path / "table.csv").write_text("\n".join(rows))
+    chesslm("puzzles", test=tmp_path / "table.csv", out=tmp_path / "puzzles")
+    chesslm("eval", init=finetuned, puzzles=tmp_path / "puzzles", split="test", out=tmp_path / "e")
+    cluster = {line["id"]: line["cluster"] for line in read_jsonl(tmp_path / "e/scores.jsonl")}
+    assert cluster["1"] == cluster["2"] != cluster["3"]
