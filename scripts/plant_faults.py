@@ -109,6 +109,45 @@ FAULTS = {
     "arms are pooled": Fault(
         "laws/fit.py", "run.arm == arm and not run", "not run", "laws/test_fit.py"
     ),
+    "SFT trains on validation puzzles": Fault(
+        "tasks/chess.py",
+        '"train" if split == "sft"',
+        '"val" if split == "sft"',
+        "train/test_sft.py",
+    ),
+    "the reference model moves with the policy": Fault(
+        "train/rl.py",
+        "_ = load_model(settings.init, runtime)",
+        "_ = solver.model, 0",
+        "train/test_rl.py",
+    ),
+    "eval ignores its temperature": Fault(
+        "measure/evaluate.py", "settings.temperature", "1.0", "measure verify"
+    ),
+    "a study's seeds share one RL seed": Fault(
+        "study/graph.py",
+        'seed=run.seed,\n            lr_from=self._picked_rate(run, "rl")',
+        'lr_from=self._picked_rate(run, "rl")',
+        "study/test_study.py",
+    ),
+    "a branch's FLOPs leave out its trunk's": Fault(
+        "train/pretrain.py",
+        "params, settings.tokens)",
+        "params, settings.tokens - start)",
+        "train/test_pretrain.py",
+    ),
+    "branches of a trunk count as independent": Fault(
+        "laws/inputs.py", "self.last.trunk or repr(", "repr(", "laws/test_fit.py"
+    ),
+    "an arm's difference has the wrong sign": Fault(
+        "laws/arms.py", "gaps[kept].mean()", "-gaps[kept].mean()", "laws/test_fit.py"
+    ),
+    "a cut-off math answer is judged": Fault(
+        "tasks/math.py",
+        "response[-1] not in self.tokenizer.ends",
+        "False",
+        "data/test_math_data.py tasks",
+    ),
     "a study pretrains on uncleaned games": Fault(
         "study/graph.py",
         "return self.data.clean_games",

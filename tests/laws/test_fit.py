@@ -44,7 +44,7 @@ def test_a_noiseless_law_comes_back(fit, capsys):
 
 def test_held_out_error_matches_a_plain_calculation_that_drops_all_seeds_at_once(fit):
     rows = rows_of(World(seeds=(2, 2), budgets=(1e6, 2e6, 4e6)))
-    runs, misses = finals(rows), []
+    runs, misses, level_misses = finals(rows), [], []
     curves = [[r for r in rows if r["run"] == run["run"] and r["rl_flops"]] for run in runs]
     decades = np.log10(np.array(World.flops) / REFERENCE)
     observed = np.array([[row["accuracy"] for row in curve] for curve in curves])
@@ -56,8 +56,11 @@ def test_held_out_error_matches_a_plain_calculation_that_drops_all_seeds_at_once
         f = np.polyval(np.polyfit(loss[kept], level[kept], 1), loss[i])
         g = design[i] @ np.linalg.lstsq(design[kept], slope[kept])[0]
         misses += list(f + g * decades - observed[i])
+        level_misses.append([f - level[i], level[kept].mean() - level[i]])
     result = fit(rows)
     assert result["held_out_rmse"] == pytest.approx(np.sqrt(np.mean(np.square(misses))))
+    errors = [result["rivals"][name]["rmse"]["run"] for name in ("loss", "mean")]
+    assert errors == pytest.approx(np.sqrt(np.mean(np.square(level_misses), axis=0)))
     assert result["spearman"] == pytest.approx(stats.spearmanr(loss, observed[:, -1]).statistic)
     predicted = [run["held_out_accuracy"] for run in result["runs"]]
     assert predicted == pytest.approx(observed[:, -1] + misses[3::4])

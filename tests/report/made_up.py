@@ -85,7 +85,7 @@ class Study:
         bins = {"B1": rates(accuracy / 2), "B2": rates(accuracy / 4)}
         sources = {"mined": mined, "lichess": rates(accuracy / 3) | {"by_rating_bin": bins}}
         spent = {"step": step, "rl_flops": 5e5 * params * step, "rollouts": 256 * step}
-        return spent | rates(accuracy) | {"by_source": sources}
+        return spent | rates(2 * accuracy / 3) | {"by_source": sources}
 
     def attempt(self, step, puzzle):
         stop = "solved" if step and puzzle == "scholar" else "wrong"

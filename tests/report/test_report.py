@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from chesslm.runs import index
+from chesslm.runs.files import read_json
 from tests.laws.planted import World, write_csv
 from tests.report.made_up import Study
 
@@ -84,10 +85,16 @@ def test_the_first_screen_has_the_verdict_the_labels_and_both_plots(page):
 
 
 def test_the_plotted_points_are_the_studys_scores(page, study):
-    finals = {r["run"]: r for r in index.read_rows(study) if r["arm"] == "main"}.values()
+    runs = [run["nodes"] for run in index.read_graph(study)["runs"] if run["arm"] == "main"][:-1]
+    finals = [
+        [read_json(study / run[s] / "result.json") for s in ("pretrain", "eval")] for run in runs
+    ]
     points = [t for t in traces(page, "accuracy") if t["mode"] == "markers"]
     drawn = sorted(xy for t in points for xy in zip(t["x"], t["y"], strict=True))
-    expected = sorted((row["val_loss"], 100 * row["accuracy"]) for row in finals)
+    expected = sorted(
+        (model["val_loss"], 100 * scores["curve"][-1]["by_source"]["mined"]["pass@1"])
+        for model, scores in finals
+    )
     assert np.array(drawn) == pytest.approx(np.array(expected), rel=1e-5)
 
 

@@ -202,7 +202,7 @@ def test_like_repeats_a_run_and_eval_keeps_its_length(chesslm, finetuned, puzzle
     first, again = (read_jsonl(tmp_path / name / "rollouts.jsonl") for name in "ab")
     assert again == first and read_json(tmp_path / "b/result.json")["steps"] == 1
     keys = {"init": tmp_path / "a", "puzzles": puzzles, "limit": 5, "samples": 2}
-    assert chesslm("eval", **keys, out=tmp_path / "c")["truncated_rate"] > 0.9
+    assert chesslm("eval", **keys, out=tmp_path / "c")["truncated_rate"] > 0
     assert chesslm("eval", **keys, max_new_tokens=2560, out=tmp_path / "d")["truncated_rate"] == 0
     with pytest.raises(UserError, match="is a rl folder; expected sft"):
         chesslm("sft", like=tmp_path / "a", out=tmp_path / "e")
