@@ -46,6 +46,10 @@ def run(arguments: list[str]) -> None:
     elif "-h" in words or "--help" in words:
         print(f"usage: chesslm {name} key=value ...   (??? marks a required key)\n")
         print(_keys(name))
+        if name == "study":
+            presets = resources.files("chesslm.conf") / "study"
+            print(f"# The presets are in {presets}. The default, quick, sets these over the above.")
+            print(_conf("study/quick").partition("\n")[2])
     else:
         _execute(name, words)
 

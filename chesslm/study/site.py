@@ -1,5 +1,6 @@
 """A cluster's site file: what to ask Slurm for. `slurm/site.yaml` is an example."""
 
+from importlib import resources
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -39,7 +40,8 @@ class Site(Settings):
 
 def read_site(path: Path | None) -> Site:
     if path is None:
-        raise UserError("launcher=slurm needs site=, a file like slurm/site.yaml.")
+        example = resources.files("chesslm.slurm") / "site.yaml"
+        raise UserError(f"launcher=slurm needs site=. Copy {example}, and edit it.")
     try:
         # Every value as text: YAML would read a time such as 4:00:00 as a number in base 60.
         site = Site.model_validate(yaml.load(path.read_bytes(), yaml.BaseLoader) or {})
