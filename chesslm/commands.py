@@ -10,7 +10,8 @@ from pydantic import ValidationError
 from chesslm import settings
 from chesslm.runs import overrides
 from chesslm.runs.errors import UserError
-from chesslm.runs.folder import read_config, read_manifest
+from chesslm.runs.folder import digest_of, read_config, read_manifest
+from chesslm.runs.settings import as_list
 
 
 class Command(NamedTuple):
@@ -57,15 +58,27 @@ def parse(command: str, words: Sequence[str]) -> Any:
     words = [word for word in words if not word.startswith("like=")]
     values = overrides.compose(command, words, COMMANDS[command].settings)
     if likes:
-        folder, usual = Path(likes[-1]).expanduser(), overrides.defaults(command)
-        if command == "study":
-            raise UserError(f"For a study's own settings, give study={folder / 'config.yaml'}.")
-        if (kind := read_manifest(folder)["kind"]) != command:
-            raise UserError(f"like={folder} is a {kind} folder; expected {command}.")
-        given = {"out", *(word.partition("=")[0] for word in words)}
-        given |= {key for key in usual if values[key] != usual[key]}  # as by recipe=
-        values |= {key: value for key, value in read_config(folder).items() if key not in given}
+        typed = {word.partition("=")[0].lstrip("+") for word in words}
+        values |= _inherited(command, Path(likes[-1]).expanduser(), values, typed)
     return validate(command, values)
+
+
+def _inherited(command: str, folder: Path, values: dict, typed: set[str]) -> dict[str, Any]:
+    if command == "study":
+        raise UserError(f"For a study's own settings, give study={folder / 'config.yaml'}.")
+    manifest, usual = read_manifest(folder), overrides.defaults(command)
+    if manifest["kind"] != command:
+        raise UserError(f"like={folder} is a {manifest['kind']} folder; expected {command}.")
+    given = {"out", *typed, *(key for key in usual if values[key] != usual[key])}  # as by recipe=
+    given |= {"lr_from"} if "lr" in given else set()
+    keys = {key: value for key, value in read_config(folder).items() if key not in given}
+    for key in keys.keys() & manifest["inputs"].keys():
+        paths, digests = map(Path, as_list(keys[key])), as_list(manifest["inputs"][key])
+        if [digest_of(path) for path in paths] != digests:
+            raise UserError(
+                f"{key}={keys[key]} is no longer what {folder} was made from: give {key}=."
+            )
+    return keys
 
 
 def validate(command: str, values: dict[str, Any]) -> Any:

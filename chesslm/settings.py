@@ -316,7 +316,7 @@ class RatesSettings(TrackedSettings, RuntimeSettings):
     trials: Annotated[Inputs, Field(min_length=2)]
     puzzles: Input
     samples: Count
-    max_new_tokens: Count
+    max_new_tokens: Count | None
     limit: Count | None
 
 

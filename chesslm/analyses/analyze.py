@@ -30,6 +30,8 @@ class Subject(Solver):
         if settings.analysis in ANALYSES and self.card["vocabulary"]:
             raise UserError(f"analysis={settings.analysis} is for chess; {folder} is a text model.")
         self.settings, self.folder, self.name = settings, folder, folder.resolve().name
+        compared = [settings.init, *settings.compare, *filter(None, [settings.before])]
+        self.length = settings.max_new_tokens or trained_length(compared)
         problems = self.load_problems(settings.puzzles, settings.split, settings.limit)
         self.problems = [p for p in problems if settings.source in (None, p.source)]
         if not self.problems:
@@ -46,8 +48,7 @@ class Subject(Solver):
     ) -> list[Attempts]:
         settings = self.settings
         forced = max(len(start) for row in starts or [[()]] for start in row)  # takes no room
-        length = settings.max_new_tokens or trained_length([settings.init, *settings.compare])
-        sampling = Sampling(settings.samples, settings.temperature, length + forced)
+        sampling = Sampling(settings.samples, settings.temperature, self.length + forced)
         return list(self.attempt_all(self.problems, sampling, settings.seed, purpose, starts))
 
     def before_rl(self) -> "Subject | None":
@@ -88,6 +89,7 @@ def analyze(settings: AnalyzeSettings, folder: Folder) -> Result:
         "pretraining": subject.card["pretraining"],
         "split": settings.split,
         "samples": settings.samples,
+        "max_new_tokens": subject.length,
         "sources": Counter(problem.source for problem in subject.problems),
         **subject.caveats(settings.puzzles),
     }

@@ -35,14 +35,13 @@ def policy_change(after: Subject) -> Figures:
     )
     clusters, bins = after.clusters, [after.difficulty(problem) for problem in after.problems]
     by_bin = {name: _shares(clusters, named_P, np.equal(bins, name)) for name in sorted(set(bins))}
-    overall = _shares(clusters, named_P, None)
+    overall = _shares(clusters, named_P, np.ones(len(bins), bool))
     stages = {"before": (before, log_p, legal_before), "after": (after, log_q, legal_after)}
     return {
-        "categories": overall[0],
-        "categories_ci": overall[1],
-        "categories_by_bin": {name: shares for name, (shares, _) in by_bin.items()},
-        "categories_by_bin_ci": {name: ends for name, (_, ends) in by_bin.items()},
-        "puzzles_by_bin": {name: bins.count(name) for name in by_bin},
+        "categories": {name: overall[name] for name in CATEGORIES},
+        "categories_by_bin": {b: {name: by_bin[b][name] for name in CATEGORIES} for b in by_bin},
+        "overall": overall,
+        "by_bin": by_bin,
         **sharpening(log_p, log_q, clusters),
         **{stage: _describe(*each) for stage, each in stages.items()},
         "change": _pass_changes(solved(before.attempts), solved(after.attempts), clusters),
@@ -116,9 +115,11 @@ def _jensen_shannon(log_a: np.ndarray, log_b: np.ndarray) -> np.ndarray:
     return (np.exp(log_a) * (log_a - middle) + np.exp(log_b) * (log_b - middle)).sum(axis=-1) / 2
 
 
-def _shares(clusters: list[str], named_P: np.ndarray, among: Any) -> tuple[Figures, Figures]:
-    found = {name: share("share", clusters, named_P == name, among) for name in CATEGORIES}
-    return {n: f["share"] for n, f in found.items()}, {n: f["share_ci"] for n, f in found.items()}
+def _shares(clusters: list[str], named_P: np.ndarray, among_P: np.ndarray) -> Figures:
+    figures = {"puzzles": int(among_P.sum())}
+    for name in CATEGORIES:
+        figures |= share(name, clusters, named_P == name, among_P)
+    return figures
 
 
 def _passes(solved_PG: np.ndarray) -> dict[str, np.ndarray]:

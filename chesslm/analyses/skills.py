@@ -7,16 +7,15 @@ from typing import get_args
 import numpy as np
 
 from chesslm.analyses.analyze import Subject, solved
+from chesslm.analyses.skill_mix import count_of, skill_mix
 from chesslm.analyses.voting import self_knowledge
 from chesslm.data.motifs import RULES
 from chesslm.data.puzzle_set import SPLITS, Puzzle, stream_puzzles
 from chesslm.data.skills import fine_skills_of, is_labelled, label_by_rule
-from chesslm.measure.intervals import FEWEST_TO_RESAMPLE, Figures, mean, resampled, share
+from chesslm.measure.intervals import Figures, mean, share
 from chesslm.tasks.chess_exemplars import Shown, named_skill
 from chesslm.tasks.choosing import needs, subset
 
-_MOST_SKILLS = 4  # puzzles that need more are counted with these
-_FEWEST_PUZZLES = 5  # to measure a skill on its own
 _RULE_CHECKS = 5000
 Groups = dict[str, list[bool]]  # for each name, which puzzles belong
 
@@ -27,7 +26,7 @@ def skills(subject: Subject) -> Figures:
     strata = [(p.source, subject.difficulty(p), len(p.solution)) for p in problems]
     held_out = {each for model in models for each in model.card.get("held_out", [])}
     groups = {"all": [True] * len(problems)}
-    groups |= {f"k={k}": [_count(s) == k for s in sets] for k in sorted(set(map(_count, sets)))}
+    groups |= {f"k={k}": [count_of(s) == k for s in sets] for k in sorted(set(map(count_of, sets)))}
     for combination in sorted({*held_out, *subject.settings.combinations}):
         groups[combination] = [needs(subject.task, p, combination) for p in problems]
     start = subject.before_rl() if len(models) > 1 else None
@@ -69,69 +68,6 @@ def _members(labels: Sequence[Collection[str]]) -> Groups:
 
 def _accuracy(model: Subject) -> np.ndarray:
     return solved(model.attempts).mean(axis=1)
-
-
-def skill_mix(
-    accuracy_P: np.ndarray,
-    sets: Sequence[frozenset[str]],
-    strata: Sequence,
-    clusters: Sequence[str],
-) -> dict[str, Figures]:
-    """Accuracy on puzzles of k skills: as it is, `controlled`, and if skills were independent.
-
-    `controlled` is by least squares on k and the stratum, at the strata's overall mix. Under
-    independence a stratum's accuracy without skills is multiplied by a factor for each skill, taken
-    from the puzzles that need it alone. That gives a figure only for the `predictable` puzzles,
-    whose accuracy is `observed`; `excess` is the difference.
-    """
-    count_P, names = np.array([_count(each) for each in sets]), sorted(set().union(*sets))
-    ks = np.unique(count_P)
-    has_PS = np.array([[name in each for name in names] for each in sets], dtype=bool)
-    in_stratum_PB = np.array([[own == each for each in sorted(set(strata))] for own in strata])
-    design = np.hstack([in_stratum_PB, count_P[:, None] == ks]).astype(float)
-    alone_PS = has_PS & (count_P == 1)[:, None]
-    is_measured_S = alone_PS.sum(axis=0) >= _FEWEST_PUZZLES
-
-    def statistics(weight_P: np.ndarray) -> Figures:
-        def average(values_P: np.ndarray, among_P: np.ndarray) -> float:
-            return weight_P[among_P] @ values_P[among_P] / weight_P[among_P].sum()
-
-        root_P = np.sqrt(weight_P)
-        effects, _, rank, _ = np.linalg.lstsq(design * root_P[:, None], accuracy_P * root_P)
-        is_present = weight_P @ design > 0
-        # Where k never varies within a stratum, nothing can tell its effect from the stratum's.
-        effects[-len(ks) :][~is_present[-len(ks) :] | (rank < is_present.sum() - 1)] = np.nan
-        typical = weight_P @ in_stratum_PB @ effects[: -len(ks)] / weight_P.sum()
-        bases = [average(accuracy_P, each & (count_P == 0)) for each in in_stratum_PB.T]
-        base_P = np.array(bases)[in_stratum_PB.argmax(axis=1)]
-        known_PS = alone_PS & np.isfinite(base_P)[:, None]
-        factor_S = np.array([average(accuracy_P, x) / average(base_P, x) for x in known_PS.T])
-        factors_PS = np.where(has_PS, np.where(is_measured_S, factor_S, np.nan), 1)
-        predicted_P = np.minimum(1, base_P * factors_PS.prod(axis=1))
-        figures: Figures = {}
-        for k, effect in zip(ks, effects[-len(ks) :], strict=True):
-            predictable_P = (count_P == k) & np.isfinite(predicted_P) & (k > 1)
-            figures |= {
-                f"{k} controlled": typical + effect,
-                f"{k} predictable": weight_P[predictable_P].sum(),
-                f"{k} observed": average(accuracy_P, predictable_P),
-                f"{k} independent": average(predicted_P, predictable_P),
-                f"{k} excess": average(accuracy_P - predicted_P, predictable_P),
-            }
-        return figures
-
-    found = {
-        str(k): {"puzzles": int((count_P == k).sum())}
-        | share("accuracy", clusters, accuracy_P, among=count_P == k)
-        for k in ks
-    }
-    for key, value in resampled(clusters, statistics).items():
-        k, name = key.split()
-        # The bootstrap of a handful of puzzles gives far too narrow an interval.
-        is_few = found[k]["puzzles"] < FEWEST_TO_RESAMPLE
-        if name != "predictable_ci":
-            found[k][name] = None if is_few and name.endswith("_ci") else value
-    return found
 
 
 def exemplars(model: Subject) -> Figures:
@@ -177,7 +113,3 @@ def _labelled(subject: Subject) -> list[Puzzle]:
         puzzle for split in SPLITS for puzzle in stream_puzzles(subject.settings.puzzles, split)
     )
     return subset(list(filter(is_labelled, every)), _RULE_CHECKS)
-
-
-def _count(skills: frozenset[str]) -> int:
-    return min(len(skills), _MOST_SKILLS)

@@ -62,7 +62,7 @@ class Skipped:
 
 
 @dataclass
-class Batch:
+class GameBatch:
     tokens: np.ndarray  # the games end to end, each with <bos> and <eos>
     info: np.ndarray
     skipped: Skipped = field(default_factory=Skipped)
@@ -72,13 +72,13 @@ class Batch:
     def ends(self) -> np.ndarray:
         return np.cumsum(self.info["length"], dtype=np.int64)
 
-    def select(self, keep: np.ndarray) -> "Batch":
+    def select(self, keep: np.ndarray) -> "GameBatch":
         if keep.all():
             return self
         tokens = self.tokens[np.repeat(keep, self.info["length"])]
-        return Batch(tokens, self.info[keep], self.skipped, self.resume_at)
+        return GameBatch(tokens, self.info[keep], self.skipped, self.resume_at)
 
-    def drop(self, unwanted: np.ndarray, reason: str) -> "Batch":
+    def drop(self, unwanted: np.ndarray, reason: str) -> "GameBatch":
         self.skipped.add(reason, int(unwanted.sum()))
         return self.select(~unwanted)
 
@@ -94,7 +94,9 @@ def stored_info(path: Path, splits: Sequence[str], shards: int) -> Iterator[np.n
             yield np.fromfile(shard_file(path, split, number, "info"), INFO)
 
 
-def stored_batches(path: Path, splits: Sequence[str] = SPLITS, start: int = 0) -> Iterator[Batch]:
+def stored_batches(
+    path: Path, splits: Sequence[str] = SPLITS, start: int = 0
+) -> Iterator[GameBatch]:
     """The games of a finished games folder."""
     count = 0
     for number in range(count_shards(path)):
@@ -109,7 +111,7 @@ def stored_batches(path: Path, splits: Sequence[str] = SPLITS, start: int = 0) -
                 count += 1
                 if count > start:
                     tokens = np.fromfile(file, np.uint8, size, offset=offset)
-                    yield Batch(tokens, info, resume_at=count)
+                    yield GameBatch(tokens, info, resume_at=count)
                 offset += size
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chesslm.data.batches import ELO_BIN, MINE, TRAIN, UNSPLIT, VAL, Batch
+from chesslm.data.batches import ELO_BIN, MINE, TRAIN, UNSPLIT, VAL, GameBatch
 from chesslm.rules.keys import KeySet, fractions
 from chesslm.rules.tags import CORRESPONDENCE_SECONDS
 from chesslm.settings import GamesSettings
@@ -51,7 +51,7 @@ class Sieve:
     positions: KeySet  # of held-out puzzles
     val_games: KeySet  # which no other split may hold
 
-    def sift(self, batch: Batch, share: float) -> Batch:
+    def sift(self, batch: GameBatch, share: float) -> GameBatch:
         settings = self.settings
         if share < 1:
             draws = fractions(batch.info["key"].copy(), _FIRST_MIX_SALT + settings.seed)
@@ -66,12 +66,12 @@ class Sieve:
             batch = batch.drop(held, "in_validation_set")
         return self.decontaminate(batch)
 
-    def decontaminate(self, batch: Batch) -> Batch:
+    def decontaminate(self, batch: GameBatch) -> GameBatch:
         if not self.positions:
             return batch
         return batch.drop(self.positions.reached_by(batch.tokens, batch.ends), "reaches_puzzle")
 
-    def _apply_bound(self, batch: Batch, key: str) -> Batch:
+    def _apply_bound(self, batch: GameBatch, key: str) -> GameBatch:
         bound, (side, column) = getattr(self.settings, key), key.split("_")
         if bound is None:
             return batch
@@ -100,7 +100,7 @@ class Quotas:
         self._seen = KeySet()
         self.elo_counts = dict(elo_counts)
 
-    def sift(self, batch: Batch) -> Batch:
+    def sift(self, batch: GameBatch) -> GameBatch:
         if self._cap:
             batch = batch.drop(batch.info["elo"] == 0, "unknown_elo")
             bins, surplus = batch.info["elo"] // ELO_BIN, np.zeros(len(batch.info), bool)

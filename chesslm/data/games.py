@@ -12,7 +12,7 @@ import numpy as np
 from tqdm import tqdm
 
 from chesslm.data import lichess
-from chesslm.data.batches import SPLITS, TRAIN, Batch, Skipped, stored_batches, stored_info
+from chesslm.data.batches import SPLITS, TRAIN, GameBatch, Skipped, stored_batches, stored_info
 from chesslm.data.filters import FILTER_KEYS, Quotas, Sieve, with_preset
 from chesslm.data.puzzle_set import held_out_keys
 from chesslm.data.readers import Source, sources_at
@@ -59,7 +59,7 @@ def prepare_games(settings: GamesSettings, folder: Folder) -> dict[str, Any]:
     return result | _provenance(settings)
 
 
-def _batches(sources: list[Source], first: int, resume_at: int) -> Iterator[tuple[int, Batch]]:
+def _batches(sources: list[Source], first: int, resume_at: int) -> Iterator[tuple[int, GameBatch]]:
     for number in range(first, len(sources)):
         for batch in sources[number](resume_at if number == first else 0):
             yield number, batch
@@ -149,7 +149,7 @@ class _Store:
     def is_full(self) -> bool:
         return self._budget is not None and self.tokens[TRAIN] >= self._budget
 
-    def add(self, batch: Batch, source: int) -> None:
+    def add(self, batch: GameBatch, source: int) -> None:
         self.source = source
         if source > 0 or not self._has_shared_val:
             batch = self._quotas.sift(batch)

@@ -12,7 +12,7 @@ import requests
 from tqdm import tqdm
 
 import chesslm
-from chesslm.data.batches import Batch
+from chesslm.data.batches import GameBatch
 from chesslm.data.readers import Source, pgn_batches
 from chesslm.runs import files, streams
 from chesslm.runs.errors import UserError
@@ -47,7 +47,7 @@ def month_sources(settings: GamesSettings) -> list[Source]:
     return sources
 
 
-def _month(url: str, checksum: str, workers: int | None, start: int) -> Iterator[Batch]:
+def _month(url: str, checksum: str, workers: int | None, start: int) -> Iterator[GameBatch]:
     def checked() -> Iterator[bytes]:
         digest = hashlib.sha256()
         for chunk in _download(url):
@@ -75,7 +75,7 @@ def download_puzzle_table(database_url: str, cache: Path) -> Path:
     return path
 
 
-def export_games(api_url: str, ids: Sequence[str], cache: Path) -> Iterator[Batch]:
+def export_games(api_url: str, ids: Sequence[str], cache: Path) -> Iterator[GameBatch]:
     """One call at a time, each kept in `cache` for a rerun. Unknown ids are simply absent."""
     url = f"{api_url.rstrip('/')}/api/games/export/_ids"
     headers = {"Accept": "application/x-chess-pgn", "Content-Type": "text/plain"}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chesslm.data.batches import Batch, Skipped
+from chesslm.data.batches import GameBatch, Skipped
 from chesslm.rules import tags
 from chesslm.rules.compiled import as_array
 from chesslm.rules.keys import KeySet, final_key, joined, line_keys, placement_key
@@ -50,7 +50,7 @@ class Candidate(NamedTuple):
 class Histories:
     """The games with the wanted ids, packed: millions of Python objects would not fit."""
 
-    def __init__(self, batches: Iterable[Batch], wanted: np.ndarray) -> None:
+    def __init__(self, batches: Iterable[GameBatch], wanted: np.ndarray) -> None:
         is_wanted, found = KeySet(wanted[wanted != 0]), KeySet()
         self._tokens = bytearray()
         ids, lengths = [np.zeros(0, np.int64)], [np.zeros(1, np.int64)]

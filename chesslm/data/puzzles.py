@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from tqdm import tqdm
 
 from chesslm.data import lichess
-from chesslm.data.batches import Batch, Skipped, lichess_id
+from chesslm.data.batches import GameBatch, Skipped, lichess_id
 from chesslm.data.mining import mine_puzzles
 from chesslm.data.puzzle_choice import choose
 from chesslm.data.puzzle_set import SPLITS, split_file
@@ -135,7 +135,7 @@ def _candidates(settings: PuzzlesSettings, folder: Folder, skipped: Skipped) -> 
         yield from mine_puzzles(settings.mine, settings)
 
 
-def _games_at(paths: list[Path], workers: int | None) -> Iterator[Batch]:
+def _games_at(paths: list[Path], workers: int | None) -> Iterator[GameBatch]:
     for source in [each for path in paths for each in sources_at(path, workers)]:
         yield from tqdm(source(0), "Joining", leave=False, disable=None)
 

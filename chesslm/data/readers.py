@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chesslm.data.batches import INFO, UNSPLIT, Batch, stored_batches
+from chesslm.data.batches import INFO, UNSPLIT, GameBatch, stored_batches
 from chesslm.rules import tags
 from chesslm.rules.compiled import as_array
 from chesslm.rules.keys import sequence_keys
@@ -24,7 +24,7 @@ _SUFFIXES = (".pgn", ".parquet")
 _PARQUET_TAGS = ("Site", "WhiteElo", "BlackElo", "UTCDate", "Date", "TimeControl", "Variant", "FEN")
 
 # Yields batches from the start, given 0, or after the one whose `resume_at` it is given.
-Source = Callable[[int], Iterator[Batch]]
+Source = Callable[[int], Iterator[GameBatch]]
 log = logging.getLogger(__name__)
 
 
@@ -43,7 +43,7 @@ def sources_at(path: Path, workers: int | None, partial: bool = False) -> list[S
     ]
 
 
-def parse(text: np.ndarray, final: bool, locate: Callable[[int], str]) -> tuple[Batch, int]:
+def parse(text: np.ndarray, final: bool, locate: Callable[[int], str]) -> tuple[GameBatch, int]:
     """The games in `text`, and how much of it they use. `locate` names an offset for the user."""
     tokens, records, used = read_pgn(text, final)
     faults = records[:, tags.FAULT]
@@ -54,7 +54,7 @@ def parse(text: np.ndarray, final: bool, locate: Callable[[int], str]) -> tuple[
     info["seconds"], info["split"] = sound[:, tags.SECONDS], UNSPLIT
     ratings = sound[:, [tags.WHITE_ELO, tags.BLACK_ELO]]
     info["elo"] = ratings.sum(axis=1) // 2 * ((ratings > 0) & (ratings < 10_000)).all(axis=1)
-    batch = Batch(tokens, info)
+    batch = GameBatch(tokens, info)
     info["key"] = sequence_keys(tokens, batch.ends)
     for fault in np.unique(faults[faults > 0]):
         offsets = records[faults == fault, tags.OFFSET]
@@ -71,13 +71,13 @@ class _Block(NamedTuple):
 
 def pgn_batches(
     name: str, chunks: Iterator[bytes], workers: int | None, partial: bool = False, start: int = 0
-) -> Iterator[Batch]:
+) -> Iterator[GameBatch]:
     """Blocks are parsed in parallel, on the guess that each starts a game.
 
     When one turns out to end inside a game, that game and the next block are parsed again as one.
     """
 
-    def parse_block(block: _Block) -> tuple[Batch, _Block]:
+    def parse_block(block: _Block) -> tuple[GameBatch, _Block]:
         def line_at(offset: int) -> int:
             return block.line + _count_lines(block.text[:offset])
 
@@ -139,7 +139,9 @@ def _up_to_cut(chunks: Iterator[bytes], partial: bool) -> Iterator[bytes]:
             raise UserError(f"{error} If a prefix is meant, give `games` partial=true.") from None
 
 
-def _file_batches(path: Path, workers: int | None, partial: bool, start: int) -> Iterator[Batch]:
+def _file_batches(
+    path: Path, workers: int | None, partial: bool, start: int
+) -> Iterator[GameBatch]:
     # A zip file has many streams: `start` holds the stream's number above the block's.
     first_stream, first_block = divmod(start, 1 << 32)
     for number, (name, chunks) in enumerate(streams.streams(path, (".pgn",))):
@@ -151,12 +153,12 @@ def _file_batches(path: Path, workers: int | None, partial: bool, start: int) ->
                 yield batch
 
 
-def _parquet_batches(path: Path, workers: int | None, start: int) -> Iterator[Batch]:
+def _parquet_batches(path: Path, workers: int | None, start: int) -> Iterator[GameBatch]:
     """Each row is written out as PGN, so that one parser judges every game."""
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    def parse_rows(numbered: tuple[int, int, dict]) -> Batch:
+    def parse_rows(numbered: tuple[int, int, dict]) -> GameBatch:
         first_row, next_row, columns = numbered
         cells = {name: array.cast(pa.string()).fill_null("") for name, array in columns.items()}
         moves = cells.pop("movetext")

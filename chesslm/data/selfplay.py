@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from chesslm.data.batches import INFO, UNSPLIT, Batch
+from chesslm.data.batches import INFO, UNSPLIT, GameBatch
 from chesslm.rules.board import (
     START,
     Board,
@@ -94,15 +94,17 @@ def _play_games(seed: int, first: int, count: int) -> tuple[np.ndarray, np.ndarr
     return tokens[:at], ends, plies
 
 
-def selfplay_batches(games: int, seed: int, workers: int | None, start: int = 0) -> Iterator[Batch]:
+def selfplay_batches(
+    games: int, seed: int, workers: int | None, start: int = 0
+) -> Iterator[GameBatch]:
     """Exactly `games` distinct games. Fewer are a prefix of more."""
 
-    def play_batch(number: int) -> Batch:
+    def play_batch(number: int) -> GameBatch:
         tokens, ends, plies = _play_games(seed, number * _BATCH_GAMES, _BATCH_GAMES)
         info = np.zeros(_BATCH_GAMES, INFO)
         info["length"], info["plies"] = np.diff(ends, prepend=0), plies
         info["key"], info["split"] = sequence_keys(tokens, ends), UNSPLIT
-        return Batch(tokens, info, resume_at=number + 1)
+        return GameBatch(tokens, info, resume_at=number + 1)
 
     seen = KeySet()
     for number, batch in enumerate(ordered_map(play_batch, itertools.count(), workers)):

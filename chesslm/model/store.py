@@ -17,7 +17,7 @@ from chesslm.runs.folder import checkpoint_path, read_result
 WEIGHTS, CARD = "model.safetensors", "model.json"
 DEFAULT_CONTEXT = 1024  # of a model whose card does not say
 MODEL_KINDS = ("pretrain", "sft", "rl", "import")
-# What a model is and how it came to be; docs/architecture.md lists the fields.
+# What a model is and how it came to be; docs/interface.md lists the fields.
 Card = dict[str, Any]
 
 

@@ -1,5 +1,6 @@
 """The sections that show `analyze` folders. One model of each is drawn: the one of lowest loss."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from chesslm.laws.inputs import prefixes_of
+from chesslm.measure.scores import powers_up_to
 from chesslm.report import analysis_tables as tables
-from chesslm.report.analysis_tables import words
+from chesslm.report.analysis_tables import estimate, words
 from chesslm.report.figure import INK, Axis, Figure, Series
 from chesslm.report.plots import COLOURS, LOSS
 from chesslm.report.tables import Table
@@ -17,6 +19,7 @@ from chesslm.runs.folder import Result, is_done, kind_of, read_result
 
 Items = Iterator[Figure | Table]
 _ACCURACY = Axis("Accuracy (pass@1)", "percent")
+_ENDS = ("value", "low", "high")
 _APART = 0.08  # between series at one category, so that their bars do not hide each other
 
 
@@ -36,72 +39,47 @@ def sections(inputs: Sequence[Path], folders: Sequence[Path]) -> dict[str, list[
     return found
 
 
-def _series(x: Iterable[float], parts: Sequence[Result], key: str, **look: Any) -> list[Series]:
-    """Each part's figure `key` with its interval, where it has one."""
-    known = [(at, part) for at, part in zip(x, parts, strict=True) if part.get(key) is not None]
-    ends = [part[f"{key}_ci"] or [part[key]] * 2 for _, part in known]
-    if not known:
-        return []
-    low, high = zip(*ends, strict=True)
-    look["runs"] = [part.get("name", look.get("legend", "")) for _, part in known]
-    return [Series([at for at, _ in known], [p[key] for _, p in known], low=low, high=high, **look)]
-
-
-def _side_by_side(count: int, lines: dict[str, tuple[list[Result], str]]) -> list[Series]:
-    offsets = _APART * (np.arange(len(lines)) - (len(lines) - 1) / 2)
-    return [
-        series
-        for i, (legend, (parts, key)) in enumerate(lines.items())
-        for series in _series(
-            np.arange(count) + offsets[i],
-            parts,
-            key,
-            legend=legend,
-            colour=COLOURS[i % len(COLOURS)],
-        )
+def _series(
+    x: Iterable[float], cells: Iterable[Any], runs: Sequence[str] = (), **look: Any
+) -> list:
+    """A point for each of the estimates that there is, with its interval if it has one."""
+    names = runs or itertools.repeat(look["legend"])
+    points = [
+        (at, name, *(cell["value"] if cell[end] is None else cell[end] for end in _ENDS))
+        for at, name, cell in zip(x, names, cells, strict=False)
+        if cell
     ]
+    if not points:
+        return []
+    xs, named, y, low, high = zip(*points, strict=True)
+    return [Series(xs, y, low=low, high=high, runs=named, **look)]
+
+
+def _by_category(title: str, sizes: dict[str, int], lines: dict[str, list]) -> tuple[Axis, list]:
+    axis, series = Axis(title, names=[f"{name}\n({size})" for name, size in sizes.items()]), []
+    for i, (legend, cells) in enumerate(lines.items()):
+        x = np.arange(len(sizes)) + _APART * (i - (len(lines) - 1) / 2)
+        series += _series(x, cells, legend=words(legend), colour=COLOURS[i])
+    return axis, series
 
 
 def _policy(results: list[Result]) -> Items:
-    best = results[0]
-    bins, about = best["puzzles_by_bin"], tables.about(best)
+    best, about = results[0], tables.about(results[0])
     lines = {
-        words(name): (
-            [
-                {
-                    "share": best["categories_by_bin"][b][name],
-                    "share_ci": best["categories_by_bin_ci"][b][name],
-                }
-                for b in bins
-            ],
-            "share",
-        )
+        name: [estimate(own, name) for own in best["by_bin"].values()]
         for name in best["categories"]
     }
-    x = Axis("Difficulty (puzzles)", names=[f"{name}\n({count})" for name, count in bins.items()])
-    caption = f"What became of the right first move. {about}"
-    series = _side_by_side(len(bins), lines)
-    yield Figure(
-        "policy-categories",
-        "Kinds of change",
-        caption,
-        x,
+    sizes = {name: own["puzzles"] for name, own in best["by_bin"].items()}
+    x, series = _by_category("Difficulty (puzzles)", sizes, lines)
+    caption, y = (
+        f"What became of the right first move. {about}",
         Axis("Share of puzzles", "percent"),
-        series,
     )
-    keys = [key for key in best["after"] if key.startswith("pass@") and not key.endswith("_ci")]
-    series = [
-        each
-        for stage, colour in zip(("before", "after"), COLOURS, strict=False)
-        for each in _series(
-            [int(key.removeprefix("pass@")) for key in keys],
-            [{"pass": best[stage][key], "pass_ci": best[stage][f"{key}_ci"]} for key in keys],
-            "pass",
-            style="joined",
-            legend=stage,
-            colour=colour,
-        )
-    ]
+    yield Figure("policy-categories", "Kinds of change", caption, x, y, series)
+    ks, series = powers_up_to(best["samples"]), []
+    for stage, colour in zip(("before", "after"), COLOURS, strict=False):
+        cells = [estimate(best[stage], f"pass@{k}") for k in ks]
+        series += _series(ks, cells, style="joined", legend=stage, colour=colour)
     caption = f"Curves that meet mean sharpening; a lasting gap, new solutions. {about}"
     x, y = Axis("Attempts, k", "log"), Axis("pass@k", "percent")
     yield Figure("policy-pass-at-k", "pass@k to large k", caption, x, y, series)
@@ -109,21 +87,22 @@ def _policy(results: list[Result]) -> Items:
 
 
 def _reflection(results: list[Result]) -> Items:
-    best = results[0]
+    best, x = results[0], Axis("Sampled tokens for an answer", "log")
+    caption = " ".join([tables.about(best), *best["caveats"]])
+
+    def points(methods: dict[str, Result], **look: Any) -> list[Series]:
+        cells = [estimate(own, "accuracy") for own in methods.values()]
+        names = list(map(words, methods))
+        return _series([own["tokens"] for own in methods.values()], cells, names, **look)
+
     for stage in (stage for stage in ("before", "after") if stage in best):
-        methods = {name: own | {"name": words(name)} for name, own in best[stage].items()}
-        votes = [own for name, own in methods.items() if name.startswith("vote_of")]
-        series = _series(
-            [own["tokens"] for own in votes], votes, "accuracy", legend="votes", colour=INK
-        )
-        for i, own in enumerate(own for own in methods.values() if own not in votes):
-            look = {"legend": own["name"], "colour": COLOURS[i % len(COLOURS)], "marker": "diamond"}
-            series += _series([own["tokens"]], [own], "accuracy", **look)
-        title, x = (
-            f"Accuracy against tokens, {stage} RL",
-            Axis("Sampled tokens for an answer", "log"),
-        )
-        caption = " ".join([tables.about(best), *best["caveats"]])
+        votes = {name: own for name, own in best[stage].items() if name.startswith("vote_of")}
+        series = points(votes, legend="votes", colour=INK)
+        others = (name for name in best[stage] if name not in votes)
+        for name, colour in zip(others, itertools.cycle(COLOURS)):
+            look = {"legend": words(name), "colour": colour, "marker": "diamond"}
+            series += points({name: best[stage][name]}, **look)
+        title = f"Accuracy against tokens, {stage} RL"
         yield Figure(f"reflection-{stage}", title, caption, x, _ACCURACY, series)
     yield from tables.reflection(results)
 
@@ -131,52 +110,41 @@ def _reflection(results: list[Result]) -> Items:
 def _skills(results: list[Result]) -> Items:
     best = max(results, key=lambda result: len(result["models"]))
     counts, about = best["by_count"], tables.about(best)
-    lines = {
-        key: ([*counts.values()], key)
-        for key in ("accuracy", "controlled", "observed", "independent")
-    }
-    x = Axis(
-        "Skills needed (puzzles)", names=[f"{k}\n({own['puzzles']})" for k, own in counts.items()]
-    )
+    keys = ("accuracy", "controlled", "observed", "independent")
+    lines = {key: [estimate(own, key) for own in counts.values()] for key in keys}
+    sizes = {k: own["puzzles"] for k, own in counts.items()}
+    x, series = _by_category("Skills needed (puzzles)", sizes, lines)
     caption = (
         "Controlled is at equal source, rating and length. Independent multiplies the effects that "
         f"skills have alone; observed is the accuracy on the puzzles that it can predict. {about}"
     )
-    yield Figure(
-        "skill-mix", "Skills at once", caption, x, _ACCURACY, _side_by_side(len(counts), lines)
-    )
+    yield Figure("skill-mix", "Skills at once", caption, x, _ACCURACY, series)
     with_loss = [result for result in results if "val_loss" in result["pretraining"]]
     if len(with_loss) > 1:
         yield from _skills_across_runs(with_loss)
     bins = next(iter(best["models"].values()))["reliability"]
+    votes, cells = [own["confidence"] for own in bins], [estimate(own, "accuracy") for own in bins]
     series = [Series([0, 1], [0, 1], "dashed", legend="calibrated")]
-    series += _series(
-        [own["confidence"] for own in bins], bins, "accuracy", legend="model", colour=COLOURS[0]
-    )
-    x, y = (
-        Axis("Share of votes for the first move", "percent"),
-        Axis("That move is right", "percent"),
-    )
+    series += _series(votes, cells, legend="model", colour=COLOURS[0])
+    x, y = Axis("The first move's share of votes", "percent"), Axis("That move is right", "percent")
     yield Figure("calibration", "Does it know what it knows?", about, x, y, series)
     yield tables.skill_mix(results)
     yield from tables.skills(best)
 
 
 def _skills_across_runs(results: list[Result]) -> Items:
-    size = Axis("Parameters", "log")
-    for name, axis, key in (
-        ("loss", LOSS, "accuracy"),
-        ("loss", LOSS, "controlled"),
-        ("size", size, "controlled"),
-    ):
-        x = [result["pretraining"]["val_loss" if axis is LOSS else "params"] for result in results]
-        series = []
-        for i, k in enumerate(results[0]["by_count"]):
-            parts = [each["by_count"].get(k, {}) | {"name": each["model"]} for each in results]
-            series += _series(x, parts, key, legend=f"k = {k}", colour=COLOURS[i])
+    runs = [result["model"] for result in results]
+    axes = {"loss": (LOSS, "val_loss"), "size": (Axis("Parameters", "log"), "params")}
+    for name, key in (("loss", "accuracy"), ("loss", "controlled"), ("size", "controlled")):
+        axis, fact = axes[name]
+        x, series = [result["pretraining"][fact] for result in results], []
+        for k, colour in zip(results[0]["by_count"], COLOURS, strict=False):
+            parts = [result["by_count"].get(k, {}) for result in results]
+            cells = [estimate(part, key) for part in parts]
+            series += _series(x, cells, runs, legend=f"k = {k}", colour=colour)
             if key == "accuracy":
-                look = {"legend": f"k = {k}, independent", "colour": COLOURS[i], "is_hollow": True}
-                series += _series(x, parts, "independent", **look)
+                look = {"legend": f"k = {k}, independent", "colour": colour, "is_hollow": True}
+                series += _series(x, [estimate(p, "independent") for p in parts], runs, **look)
         title, caption = f"Skills at once against {name}: {key}", "A point for each run and k."
         if series:
             yield Figure(f"skill-mix-{name}-{key}", title, caption, axis, _ACCURACY, series)

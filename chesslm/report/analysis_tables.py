@@ -20,7 +20,8 @@ def about(result: Result) -> str:
     return f"{result['model']} on {sources} {kind} puzzles, with 95% intervals over puzzles.{doubt}"
 
 
-def _cell(part: Result, key: str) -> Any:
+def estimate(part: Result, key: str) -> Any:
+    """A figure with its interval's ends, as tables and plots take it; anything else as it is."""
     if part.get(key) is None or f"{key}_ci" not in part:
         return part.get(key)
     low, high = part[f"{key}_ci"] or (None, None)
@@ -32,7 +33,7 @@ def _table(
 ) -> Table:
     """A row for each part, and a column for each key of `styles`."""
     columns = {words(key[0].upper() + key[1:]): style for key, style in styles.items()}
-    rows = [[_cell(part, key) for key in styles] for part in parts]
+    rows = [[estimate(part, key) for key in styles] for part in parts]
     return Table(name, title, caption, columns, rows, is_wide=len(styles) > 4)
 
 
@@ -75,7 +76,7 @@ def traces(results: Sequence[Result]) -> Iterator[Table]:
     }
     for number, (title, (own, style, note)) in enumerate(parts.items(), 1):
         columns = {"Measure": "text"} | {stage.capitalize(): style for stage in stages}
-        rows = [[words(key), *(_cell(best[stage], key) for stage in stages)] for key in own]
+        rows = [[words(key), *(estimate(best[stage], key) for stage in stages)] for key in own]
         yield Table(f"traces-{number}", title, note + about(best), columns, rows, is_wide=True)
 
 
@@ -166,7 +167,7 @@ def users_measure(results: Sequence[Result]) -> Iterator[Table]:
     name, stages = results[0]["analysis"], ("before", "after", "change")
     parts = [
         {"model": result["model"], "measure": words(key)}
-        | {stage: _cell(result.get(stage, {}), key) for stage in stages}
+        | {stage: estimate(result.get(stage, {}), key) for stage in stages}
         for result in results
         for key in result["after"]
         if not key.endswith("_ci")

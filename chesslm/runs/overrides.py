@@ -65,6 +65,7 @@ def _as_override(word: str, settings: type[Settings]) -> str:
         else:
             value = quoted(value)
     if is_open:  # as a mapping, since Hydra rejects a dotted key with a part such as 100k
+        inner = [part.replace(":", r"\:") for part in inner]
         return f"++{top}=" + "".join(f"{{{part}:" for part in inner) + value + "}" * len(inner)
     return f"{key}={value}"
 

@@ -37,9 +37,9 @@ def source_file(key: str, name: str) -> Path:
 
 
 def source_digest(key: str, name: str) -> str:
-    """Of a function and all that it uses from its own file, so that an edit is noticed.
+    """Of a function's file, so that an edit is noticed.
 
-    Comments do not count, and nor does another function that is added beside it.
+    Comments do not count, and nor do functions, imports and constants that it never reaches.
     """
     path = source_file(key, name)
     try:
@@ -48,17 +48,16 @@ def source_digest(key: str, name: str) -> str:
         raise UserError(f"{path}:{error.lineno}: {error.msg}.") from None
     wanted = {name.partition(":")[2].partition(".")[0]}
     used: list[ast.stmt] = []
-    while more := [each for each in statements if each not in used and _binds(each) & wanted]:
+    while more := [each for each in statements if each not in used and _matters(each, wanted)]:
         used += more
-        wanted.update(*map(_mentions, more))
+        wanted |= {n.id for each in more for n in ast.walk(each) if isinstance(n, ast.Name)}
     return files.sha256_of_json([ast.unparse(each) for each in statements if each in used])
 
 
-def _binds(statement: ast.stmt) -> set[str]:
-    if isinstance(statement, ast.FunctionDef | ast.ClassDef):
-        return {statement.name}
-    return _mentions(statement)  # an assignment, or a call that changes a table
-
-
-def _mentions(statement: ast.stmt) -> set[str]:
-    return {node.id for node in ast.walk(statement) if isinstance(node, ast.Name)}
+def _matters(statement: ast.stmt, wanted: set[str]) -> bool:
+    match statement:
+        case ast.FunctionDef(name, decorator_list=[]) | ast.Assign([ast.Name(name)]):
+            return name in wanted
+        case ast.Import(names=aliases) | ast.ImportFrom(names=aliases):
+            return any((x.asname or x.name).partition(".")[0] in {"*", *wanted} for x in aliases)
+    return True  # anything else may have any effect

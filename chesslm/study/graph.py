@@ -158,7 +158,7 @@ class Graph:
             name, init = run.name(None, "traces"), self._pretrained(run)
         elif settings.task == "math":
             init = self.data.clean_games
-        elif keys["format"] not in ("answer", "skill"):
+        elif keys["format"] == "tree":
             init = self.nodes.add(
                 f"proposer/{size}-{short_count(tokens)}",
                 "pretrain",

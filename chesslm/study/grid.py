@@ -107,9 +107,9 @@ def short_count(count: int) -> str:
 
 
 def _spell(value: Any) -> str:
-    """A value as part of a folder's name. A path or a long one ends in a hash, to stay distinct."""
+    """A value as part of a name. One that this mangles ends in a hash, to stay distinct."""
     text = re.sub(r"[^\w.-]+", "_", str(value)).strip("_")
-    if len(text) <= _LONGEST_VALUE and "/" not in str(value):
+    if len(text) <= _LONGEST_VALUE and not re.search(r"[/\[{]", str(value)):
         return text
     return f"{text[-_LONGEST_VALUE:]}-{sha256_of_json(value)[:6]}"
 

@@ -18,7 +18,7 @@ DRIVER = "driver"  # the job that submits more jobs, and at last runs the fit an
 _PREFIX = "chesslm:"
 # Filters that would hide jobs, defaults that would beat the site file, and the state of the job
 # that we run in, which its children's srun would take for their own.
-_MISLEADING = re.compile(r"SQUEUE_|SCANCEL_|SBATCH_(?!ACCOUNT|QOS)|SLURM_(?!CONF|CLUSTERS|JWT)")
+_MISLEADING = re.compile(r"SQUEUE_|SCANCEL_|SBATCH_(?!ACCOUNT)|SLURM_(?!CONF|CLUSTERS|JWT)")
 
 
 class Queued(NamedTuple):

@@ -111,4 +111,5 @@ def _link_nodes(graph: Graph, other: Path, through: str) -> None:
         stage = node.name.rpartition("-")[2] if node.command == "rates" else node.command
         if stage in stages and is_done(source) and not target.exists():
             target.parent.mkdir(exist_ok=True)
+            target.unlink(missing_ok=True)  # a link to a study that has moved
             target.symlink_to(os.path.relpath(source.resolve(), target.parent.resolve()))

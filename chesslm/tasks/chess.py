@@ -114,7 +114,8 @@ class ChessTask:
     def read_trace(self, problem: Puzzle, text: str) -> Response:
         """Each line of `text` is a line of moves from the puzzle's position."""
         start = Position.after(problem.history)
-        return after_thinking(problem, [start.spell(line.split()) for line in text.splitlines()])
+        lines = filter(None, map(str.split, text.splitlines()))
+        return after_thinking(problem, list(map(start.spell, lines)))
 
     def skills(self, problem: Puzzle) -> frozenset[str]:
         from chesslm.data.skills import skills_of  # python-chess is slow to import

@@ -38,8 +38,9 @@ def update(
     lr: float,
 ) -> tuple[Metrics, int]:
     """Returns the last update's metrics, and how many tokens one pass over the batch ran."""
-    # Without a KL term, a group with no advantage has no gradient.
-    is_needed_P = (advantage_PG != 0).any(dim=1) | (settings.kl_coef > 0)
+    # Without a KL term, a group with no advantage has no gradient; under a user's loss, it may.
+    needs_all = settings.kl_coef > 0 or "policy_loss" in settings.user_functions()
+    is_needed_P = (advantage_PG != 0).any(dim=1) | needs_all
     micros = pack(learner, groups, advantage_PG, is_needed_P.tolist(), settings.loss_average)
 
     def loss_of(micro: MicroBatch) -> Tensor:

@@ -10,7 +10,7 @@ from chesslm.runs import files
 from chesslm.runs.folder import Result, read_result
 from chesslm.runs.writer import Folder
 from chesslm.settings import RatesSettings, RlSettings, SftSettings
-from chesslm.tasks.episodes import Sampling, Solver
+from chesslm.tasks.episodes import Sampling, Solver, trained_length
 
 log = logging.getLogger(__name__)
 S = TypeVar("S", SftSettings, RlSettings)
@@ -18,7 +18,8 @@ S = TypeVar("S", SftSettings, RlSettings)
 
 def pick_rate(settings: RatesSettings, folder: Folder) -> Result:
     runtime = Runtime(settings)
-    sampling = Sampling(settings.samples, 1.0, settings.max_new_tokens)
+    length = settings.max_new_tokens or trained_length(settings.trials)
+    sampling = Sampling(settings.samples, 1.0, length)
     trials = []
     for trial in settings.trials:
         solver = Solver(trial, runtime)

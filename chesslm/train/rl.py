@@ -83,6 +83,8 @@ class RlRun:
         groups = self.solver.attempt(problems, sampling, seeds)
         episodes = [group.episodes(self.solver.task) for group in groups]
         reward_PG = torch.tensor([[float(self.reward(each)) for each in row] for row in episodes])
+        if not reward_PG.isfinite().all():
+            raise UserError(f"reward={settings.reward} gave a reward that is not a finite number.")
         if settings.shuffle_rewards:
             rng = np.random.default_rng(seed_of(settings.seed, "control", step))
             reward_PG = torch.from_numpy(rng.permuted(reward_PG.numpy()))

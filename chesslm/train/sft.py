@@ -65,6 +65,7 @@ def finetune(settings: SftSettings, folder: Folder) -> Result:
         "held_out": still_held_out(card, traces["hold_out"]),
         "sft": {"init": card["weights_sha256"], "tokens": tokens, "examples": len(kept)},
     }
+    card.pop("max_new_tokens", None)  # an earlier RL's, which these traces may outgrow
     torch.manual_seed(settings.seed)
     model.grow_vocabulary(task_of(card).vocab_size)
     learner = Learner(model, runtime, settings)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from chesslm.data.batches import Batch, stored_batches
+from chesslm.data.batches import GameBatch, stored_batches
 from chesslm.data.math.ngrams import Ngrams
 from chesslm.data.math.problems import held_out_ngrams, load_problems
 from chesslm.data.puzzle_set import Puzzle, stream_puzzles
@@ -109,7 +109,7 @@ def _games_in(prompt: bytes, response: bytes) -> list[bytes]:
 
 
 def _check_games(path: Path, positions: KeySet, what: str) -> Finding:
-    def count(batch: Batch) -> tuple[int, int]:
+    def count(batch: GameBatch) -> tuple[int, int]:
         return int(positions.reached_by(batch.tokens, batch.ends).sum()), len(batch.info)
 
     batches = tqdm(stored_batches(path, ["train", "val"]), "Replaying", leave=False, disable=None)

@@ -8,7 +8,8 @@ import pytest
 import torch
 from scipy import special
 
-from chesslm.analyses import policy, reflection, skills, trees, voting
+from chesslm.analyses import policy, reflection, trees, voting
+from chesslm.analyses.skill_mix import skill_mix
 from chesslm.measure import intervals
 from chesslm.measure.moves import move_logprobs
 from chesslm.model.huggingface import to_transformers
@@ -230,7 +231,7 @@ def test_calibration_of_a_calibrated_and_of_a_boastful_model():
 def mix(accuracy_of, cells):
     rows = [(stratum, frozenset(needed)) for stratum, needed, count in cells for _ in range(count)]
     accuracy = np.array([accuracy_of(*row) for row in rows])
-    return skills.skill_mix(accuracy, [s for _, s in rows], [b for b, _ in rows], names(len(rows)))
+    return skill_mix(accuracy, [s for _, s in rows], [b for b, _ in rows], names(len(rows)))
 
 
 @pytest.mark.parametrize("clash", [0, 0.05])

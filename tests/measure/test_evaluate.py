@@ -95,3 +95,8 @@ def test_puzzles_of_one_game_are_one_cluster(chesslm, finetuned, tmp_path):
     chesslm("eval", init=finetuned, puzzles=tmp_path / "puzzles", split="test", out=tmp_path / "e")
     cluster = {line["id"]: line["cluster"] for line in read_jsonl(tmp_path / "e/scores.jsonl")}
     assert cluster["1"] == cluster["2"] != cluster["3"]
+
+
+def test_at_temperature_zero_all_samples_are_one(chesslm, finetuned, puzzles, tmp_path):
+    chesslm("eval", init=finetuned, puzzles=puzzles, temperature=0, out=tmp_path)
+    assert {len(line["stops"]) for line in read_jsonl(tmp_path / "scores.jsonl")} == {1}

@@ -175,6 +175,18 @@ def test_a_users_own_reward(chesslm, finetuned, puzzles, tmp_path, monkeypatch):
     assert (line["reward"], line["no_advantage_share"], line["grad_norm"]) == (7, 1, 0)
 
 
+def test_a_users_loss_also_meets_groups_without_advantage(
+    chesslm, finetuned, puzzles, tmp_path, monkeypatch
+):
+    code = "def flat(episode): return 0\ndef likelihood(logprob, *_): return -logprob\n"
+    (tmp_path / "my_loss.py").write_text(code)
+    monkeypatch.chdir(tmp_path)
+    keys = {"reward": "my_loss:flat", "policy_loss": "my_loss:likelihood", "steps": 1, **SMALL}
+    chesslm("rl", init=finetuned, puzzles=puzzles, **keys, out="run")
+    line = read_jsonl(tmp_path / "run" / "metrics.jsonl")[-1]
+    assert line["loss"] == pytest.approx(line["entropy"], rel=1e-4) and line["grad_norm"] > 0
+
+
 def test_an_edited_reward_is_never_taken_for_the_old_one(
     chesslm, finetuned, puzzles, tmp_path, monkeypatch
 ):
@@ -204,6 +216,10 @@ def test_like_repeats_a_run_and_eval_keeps_its_length(chesslm, finetuned, puzzle
     keys = {"init": tmp_path / "a", "puzzles": puzzles, "limit": 5, "samples": 2}
     assert chesslm("eval", **keys, out=tmp_path / "c")["truncated_rate"] > 0
     assert chesslm("eval", **keys, max_new_tokens=2560, out=tmp_path / "d")["truncated_rate"] == 0
+    config = tmp_path / "a/config.yaml"
+    config.write_text(config.read_text().replace(str(finetuned), str(tmp_path / "b")))
+    with pytest.raises(UserError, match=r"is no longer what .* give init="):
+        chesslm("rl", like=tmp_path / "a", out=tmp_path / "e")
     with pytest.raises(UserError, match="is a rl folder; expected sft"):
         chesslm("sft", like=tmp_path / "a", out=tmp_path / "e")
 
