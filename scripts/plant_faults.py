@@ -146,7 +146,7 @@ FAULTS = {
         "tasks/math.py",
         "response[-1] not in self.tokenizer.ends",
         "False",
-        "data/test_math_data.py tasks",
+        "tasks/test_math.py",
     ),
     "a study pretrains on uncleaned games": Fault(
         "study/graph.py",
