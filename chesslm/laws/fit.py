@@ -35,7 +35,8 @@ def verdict_lines(result: Result) -> Iterator[str]:
     for name, arm in result["other_arms"].items():
         if arm["pairs"]:
             pairs, difference = count(arm["pairs"], "pair"), verdict.signed(arm["difference"])
-            yield f"{name} less {result['arm']}, after RL: {difference}, over {pairs} of runs."
+            doubt = ", on too few trunks for an interval" * (arm["difference"]["low"] is None)
+            yield f"{name} less {result['arm']}, after RL: {difference}, over {pairs}{doubt}."
 
 
 def present(result: Result, out: Path) -> None:

@@ -1,7 +1,7 @@
 """Rewards. `rl reward=NAME` picks one of `REWARDS`, and `reward=module:function` your own."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from chesslm.tasks.protocol import Problem, Stop, Task
@@ -14,9 +14,9 @@ class Episode:
     stop: Stop
     progress: float  # the share of the solution's steps that the model got right
     sampled_tokens: int  # the environment's replies do not count
-    _task: Task
-    _problem: Problem
-    _tokens: Sequence[int]
+    _task: Task = field(repr=False)
+    _problem: Problem = field(repr=False)
+    _tokens: Sequence[int] = field(repr=False)
 
     @property
     def response(self) -> str:
