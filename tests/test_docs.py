@@ -50,6 +50,15 @@ def commands_in(page):
             yield line.removeprefix("chesslm "), words[words.index("chesslm") + 1 :]
 
 
+def smaller(command, *words, preset):
+    def hundredth(word):
+        return re.sub(r"(?<=tokens=\de)\d", lambda power: str(int(power[0]) - 2), word)
+
+    first = [preset, "out=out/quick"] if command == "study" else []
+    words = map(hundredth, words) if command == "pretrain" else words
+    return [command, *first, *words, *SMALLER.get(command, "").split()]
+
+
 def write_a_readers_files(all_games):
     boards = [board_after(moves) for batch in stored_batches(all_games) for moves in batch.moves()][
         ::2
@@ -95,14 +104,7 @@ def test_the_commands_run(page, desk, preset, in_this_process):
         elif any(word.startswith("study=") for word in words):
             cli.run([*words, "dry_run=true"])
         else:
-            words += SMALLER.get(words[0], "").split()
-            if words[0] == "pretrain":
-                words = [
-                    re.sub(r"(?<=tokens=\de)\d", lambda m: str(int(m[0]) - 2), w) for w in words
-                ]
-            cli.run(
-                [words[0], preset, "out=out/quick", *words[1:]] if words[0] == "study" else words
-            )
+            cli.run(smaller(*words, preset=preset))
 
 
 def test_the_readers_own_functions_did_their_work(desk):

@@ -40,8 +40,8 @@ def call(*command: str, script: str | None = None) -> str:
 
 
 def queue() -> dict[str, Queued]:
-    """Every chesslm job that Slurm still holds, by id, from one `squeue` call."""
-    lines = call("squeue", "--noheader", "--me", "--all", "--format=%i|%T|%r|%j").splitlines()
+    """Every chesslm job that Slurm still holds, by id. Anyone's: colleagues share studies."""
+    lines = call("squeue", "--noheader", "--all", "--format=%i|%T|%r|%j").splitlines()
     rows = [line.split("|", 3) for line in lines]
     return {job: Queued(state, why) for job, state, why, name in rows if name.startswith(_PREFIX)}
 

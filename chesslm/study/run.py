@@ -4,16 +4,9 @@ import logging
 import os
 from pathlib import Path
 
-from chesslm.runs import files, index
+from chesslm.runs import files, index, plugins
 from chesslm.runs.errors import UserError
-from chesslm.runs.folder import (
-    FAILURE,
-    GRAPH,
-    SUMMARIES,
-    Result,
-    is_done,
-    read_manifest,
-)
+from chesslm.runs.folder import FAILURE, GRAPH, SUMMARIES, Result, is_done, read_manifest
 from chesslm.runs.writer import code_version, is_up_to_date, note_reuse, write_folder
 from chesslm.settings import StudySettings
 from chesslm.study import dry_run, jobs, slurm
@@ -45,11 +38,14 @@ def study(settings: StudySettings) -> None:
 
 def _check(graph: Graph) -> None:
     """Catch every mistake while the study's folder is untouched."""
-    for key, name in {pair for node in graph.nodes.values() for pair in node.functions()}:
-        if ":" in name or key not in ("format", "analysis"):  # whose settings know their built-ins
-            from chesslm.train import objectives  # imports torch, which the defaults can do without
+    for node in graph.nodes.values():
+        for key, name in node.functions():
+            if ":" in name:
+                plugins.choose(key, name)
+            elif node.command == "rl":  # other commands' settings know their built-in functions
+                from chesslm.train import objectives  # torch, which the defaults can do without
 
-            objectives.choose(key, name)
+                objectives.choose(key, name)
     if graph.settings.launcher == "slurm":
         slurm.check(graph.out, list(graph.nodes.values()), read_site(graph.settings.site))
     else:

@@ -53,7 +53,7 @@ def train(
         mininterval=0.1 if sys.stderr.isatty() else 30,
         disable=not ranks.is_main(),
     )
-    with deferred_signals() as signals, folder.metrics(**facts) as record, bar:
+    with deferred_signals() as signals, folder.metrics(lr=settings.lr, **facts) as record, bar:
         if done == 0 and before_first_step:
             record({"step": 0, "steps": steps} | before_first_step())
         while done < steps:

@@ -46,4 +46,4 @@ FUNCTIONS: dict[str, Mapping[str, Callable]] = {
 
 
 def choose(key: str, name: str) -> Callable:
-    return plugins.choose(key, name, FUNCTIONS.get(key, {}))
+    return plugins.choose(key, name, FUNCTIONS[key])

@@ -1,4 +1,4 @@
-"""`chesslm rl`: GRPO on puzzles, with validation scores along the way."""
+"""`chesslm rl`: GRPO on puzzles, with validation scores along the way. Start at `RlRun.step`."""
 
 import functools
 from collections import Counter

@@ -7,13 +7,7 @@ from tqdm import tqdm
 
 from chesslm.runs import files, index
 from chesslm.runs.errors import UserError
-from chesslm.runs.folder import (
-    is_done,
-    kind_of,
-    read_config,
-    read_manifest,
-    read_result,
-)
+from chesslm.runs.folder import is_done, kind_of, read_config, read_manifest, read_result
 from chesslm.runs.settings import as_list
 from chesslm.settings import VerifySettings
 from chesslm.verify import leaks

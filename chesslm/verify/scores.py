@@ -10,13 +10,7 @@ from chesslm.laws.fit import analyse
 from chesslm.laws.inputs import read_runs
 from chesslm.measure.scores import summarise
 from chesslm.runs import files, index, tables
-from chesslm.runs.folder import (
-    checkpoint_path,
-    is_done,
-    read_config,
-    read_manifest,
-    read_result,
-)
+from chesslm.runs.folder import checkpoint_path, is_done, read_config, read_manifest, read_result
 
 Finding = tuple[bool, str]  # whether a check passed, and what it saw
 Locate = Callable[[str], Path | None]  # the folder that has a digest
