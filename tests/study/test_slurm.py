@@ -63,23 +63,23 @@ def test_a_study_with_a_requeue_and_a_failure(
 ):
     monkeypatch.chdir(tmp_path)
     Path("site.yaml").write_text(yaml.safe_dump(SITE))
-    Path("mine.py").write_text(REWARDS)
+    Path("ours.py").write_text(REWARDS)
     # As a user's profile, or an interactive job, may leave them.
     for name in ("SQUEUE_NAMES", "SBATCH_PARTITION", "SLURM_PTY_PORT"):
         monkeypatch.setenv(name, "1")
     study = tmp_path / "my study"
     words = [preset, "launcher=slurm", "site=site.yaml", f"out={study}", "budgets=[4000]"]
     words += [f"games={all_games}", f"puzzles={puzzles}", "traces.format=answer", "trunk_share=0"]
-    arms = "sweep.rl.reward=[mine:waits,mine:breaks]"
+    arms = "sweep.rl.reward=[ours:waits,ours:breaks]"
 
     cli.run(["study", *words, arms])
     first = jobs.read_ledger(study)
     cli.run(["study", *words, arms])
     assert jobs.read_ledger(study) | {"driver": ""} == first | {"driver": ""}
-    Path("mine.py").write_text("raise RuntimeError('edited after the launch')")
+    Path("ours.py").write_text("raise RuntimeError('edited after the launch')")
 
     wait_for(Path("waiting").exists)
-    good, bad = (f"rl/100k-4k-s0+rl.reward=mine_{name}" for name in ("waits", "breaks"))
+    good, bad = (f"rl/100k-4k-s0+rl.reward=ours_{name}" for name in ("waits", "breaks"))
     job = jobs.read_ledger(study)[good]
     assert jobs.read_ledger(study)[bad] == job
     cli.run(["status", f"input={study}"])
@@ -99,13 +99,13 @@ def test_a_study_with_a_requeue_and_a_failure(
     cli.run(["status", f"input={study}"])
     printed = capsys.readouterr().out
     assert "8 done, 1 failed, 1 blocked" in printed and "a bad reward (log: " in printed
-    assert "mine_breaks" in (study / "report.html").read_text()
+    assert "ours_breaks" in (study / "report.html").read_text()
     assert not (study / "result.json").exists()
 
     # Without the bad arm, only the fit and the report are left to do.
-    Path("mine.py").write_text(REWARDS)
+    Path("ours.py").write_text(REWARDS)
     before = len(list(study.glob("slurm/*.sbatch")))
-    cli.run(["study", *words, "rl.reward=solved", "sweep.rl.reward=[mine:waits]"])
+    cli.run(["study", *words, "rl.reward=solved", "sweep.rl.reward=[ours:waits]"])
     wait_for(lambda: not jobs.queue())
     assert len(list(study.glob("slurm/*.sbatch"))) == before + 1
     assert len(read_json(study / "result.json")["runs"]) == 3
