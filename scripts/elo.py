@@ -18,12 +18,18 @@ from chesslm.measure.intervals import wilson
 MAX_PLIES = 400  # then it is a draw
 
 
+def is_over(board: chess.Board) -> bool:
+    """Not python-chess's `claim_draw`, which would have the winning side claim one a move early."""
+    is_drawn = board.is_repetition() or board.is_fifty_moves() or board.ply() >= MAX_PLIES
+    return is_drawn or board.is_game_over()
+
+
 def play(
     model: chess.engine.SimpleEngine, rival: chess.engine.SimpleEngine, number: int, seconds: float
 ) -> tuple[float, str]:
     """The model's score in one game, and what it last said. Colours alternate."""
     board, colour, said = chess.Board(), number % 2 == 0, ""
-    while not board.is_game_over(claim_draw=True) and board.ply() < MAX_PLIES:
+    while not is_over(board):
         engine = model if board.turn == colour else rival
         limit = chess.engine.Limit(time=seconds if engine is rival else None)
         played = engine.play(board, limit, game=number, info=chess.engine.INFO_BASIC)

@@ -1,4 +1,5 @@
 import json
+import math
 import random
 import re
 import shutil
@@ -78,7 +79,7 @@ def test_searchmoves_infinite_analysis_and_a_finished_game(engine):
 
 
 @pytest.mark.skipif(not shutil.which("stockfish"), reason="no stockfish on PATH")
-def test_losing_every_game_gives_only_an_upper_bound(pretrained):
+def test_the_rating_follows_from_the_score_and_a_score_of_nothing_only_bounds_it(pretrained):
     command = [
         sys.executable,
         ROOT / "scripts/elo.py",
@@ -88,7 +89,10 @@ def test_losing_every_game_gives_only_an_upper_bound(pretrained):
         "--seconds=0.01",
     ]
     result = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-    assert (result["lost"], result["elo"], result["elo_ci"][0]) == (4, None, None)
+    score = result["drawn"] / 8  # Stockfish plays by the clock, and now and then slips into a draw
+    assert result["won"] == 0 and result["lost"] + result["drawn"] == 4
+    assert result["elo"] == (round(2800 - 400 * math.log10(1 / score - 1)) if score else None)
+    assert (result["elo_ci"][0] is None) == (score == 0)
     assert result["elo_ci"][1] > 2300 and 0 < result["raw_illegal_rate"] <= 1
 
 
