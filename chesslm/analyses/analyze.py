@@ -39,6 +39,10 @@ class Subject(Solver):
             raise UserError(f"source={settings.source}, but these puzzles come from {known}.")
         self.clusters: list[str] = [self.task.cluster(problem) for problem in self.problems]
 
+    @property
+    def has_rl(self) -> bool:
+        return bool(self.card.get("rl", {}).get("step"))
+
     @functools.cached_property
     def attempts(self) -> list[Attempts]:
         return self.attempt_again("attempts")
@@ -85,7 +89,7 @@ def analyze(settings: AnalyzeSettings, folder: Folder) -> Result:
     return figures | {
         "analysis": name,
         "model": subject.name,
-        "has_rl": bool(subject.card.get("rl", {}).get("step")),
+        "has_rl": subject.has_rl,
         "pretraining": subject.card["pretraining"],
         "split": settings.split,
         "samples": settings.samples,

@@ -46,7 +46,7 @@ def reflection(subject: Subject) -> Figures:
     if "reflection" not in styles:
         raise UserError("analysis=reflection needs a model tuned on traces format=reflection.")
     after = [subject, *rivals]
-    has_rl = {bool(each.card.get("rl", {}).get("step")) for each in after}
+    has_rl = {each.has_rl for each in after}
     if len(has_rl) > 1 or (subject.settings.before and not all(has_rl)):
         raise UserError("Give models that have all had RL or, without before=, that all have not.")
     before = [each for each in (subject.earlier(), *(r.before_rl() for r in rivals)) if each]

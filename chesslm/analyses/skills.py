@@ -55,10 +55,11 @@ def _of_model(model: Subject, groups: Groups, first: Subject, start: Subject | N
 
 def _by_group(model: Subject, groups: Groups, rival: Subject | None = None) -> Figures:
     clusters, accuracy_P, found = model.clusters, _accuracy(model), {}
+    lead_P = accuracy_P - _accuracy(rival) if rival and rival is not model else None
     for name, among in groups.items():
         found[name] = {"puzzles": sum(among)} | share("accuracy", clusters, accuracy_P, among)
-        if rival and rival is not model:
-            found[name] |= mean("lead", clusters, accuracy_P - _accuracy(rival), among)
+        if lead_P is not None:
+            found[name] |= mean("lead", clusters, lead_P, among)
     return found
 
 

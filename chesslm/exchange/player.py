@@ -66,7 +66,8 @@ class Player:
         history = _spell(game)
         if not (legal := _legal_moves(history)):
             return {}
-        responses = self._sample(history, traces, 1.0, max_new_tokens, seed) if traces else []
+        thinks = traces and self._task.thinks
+        responses = self._sample(history, traces, 1.0, max_new_tokens, seed) if thinks else []
         thoughts = [self._task.first_turn(response)[0] for response in responses]
         closed = [each for each in thoughts if each is not None]
         question = Question(self._prompt(history), list(legal), closed)

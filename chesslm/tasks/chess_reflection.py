@@ -80,17 +80,16 @@ def _own_errors(
 ) -> dict[str, bytes]:
     """Wrong first moves that `init` wrote, for the first `wanted` puzzles where it writes one."""
     assert settings.init is not None
-    solver, held_out = (
-        Solver(settings.init, Runtime(settings)),
-        KeySet(held_out_keys(settings.puzzles)),
-    )
+    solver = Solver(settings.init, Runtime(settings))
+    held_out = KeySet(held_out_keys(settings.puzzles))
     task = solver.task
     assert isinstance(task, ChessTask)
 
     def is_usable(puzzle: Puzzle, move: bytes) -> bool:
         if not MOVE.fullmatch(move) or starts_right(puzzle, move):
             return False
-        line = Position.after(puzzle.history).legal_prefix(move + refutation(puzzle, move))
+        reply = refutation(puzzle, _with_marks_of(puzzle.solution[0], move))  # as it is written
+        line = Position.after(puzzle.history).legal_prefix(move + reply)
         return not held_out.reached_by(*joined([puzzle.history + b"".join(line)]))[0]
 
     errors: dict[str, bytes] = {}
