@@ -1,6 +1,5 @@
 """The `analyze` command on real, if tiny, models."""
 
-import sys
 from pathlib import Path
 
 import pytest
@@ -63,7 +62,6 @@ def test_a_mistake_in_a_users_function_is_named(
     chesslm, finetuned, puzzles, tmp_path, monkeypatch, body, line, message
 ):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delitem(sys.modules, "odd", raising=False)
     Path("odd.py").write_text(f"def f(x):\n    {body}\n")
     with pytest.raises(UserError, match=message):
         chesslm(*line.replace("=M", f"={finetuned}").split(), puzzles=puzzles, out="out")
