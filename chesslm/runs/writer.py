@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import yaml
 
 import chesslm
-from chesslm.runs import files, overrides, plugins, ranks
+from chesslm.runs import files, overrides, ranks
 from chesslm.runs.errors import Interrupted, UserError
 from chesslm.runs.folder import (
     CONFIG,
@@ -33,6 +33,7 @@ from chesslm.runs.folder import (
 from chesslm.runs.locks import LOCK, locked
 from chesslm.runs.settings import GROWS, INPUT, OPERATIONAL, WriterSettings
 from chesslm.runs.tracking import Tracker
+from chesslm.runs.user_code import UserCode
 
 # Scratch space for resuming. Like the names beside it, it is no part of a folder's digest.
 _STATE = "state"
@@ -171,7 +172,7 @@ def _new_manifest(kind: str, settings: WriterSettings) -> dict[str, Any]:
         "code": code_version(),
         "seed": getattr(settings, "seed", None),
         "inputs": inputs,
-        "functions": {k: plugins.source_digest(k, v) for k, v in settings.user_functions().items()},
+        "functions": {k: UserCode(k, v).digest() for k, v in settings.user_functions().items()},
         "settings": settings.model_dump(mode="json", exclude=ignored),
     }
 

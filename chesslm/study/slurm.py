@@ -19,6 +19,7 @@ from chesslm.runs import files, index
 from chesslm.runs.errors import UserError
 from chesslm.runs.folder import RESULT, SUMMARIES, is_done
 from chesslm.runs.locks import locked
+from chesslm.runs.user_code import UserCode
 from chesslm.runs.writer import is_up_to_date
 from chesslm.settings import StatusSettings
 from chesslm.study import jobs
@@ -217,10 +218,10 @@ def _snapshot(study: Path, nodes: list[Node]) -> Path:
         for target, folder in folders.items()
         for path in files.expand(Path(str(folder)))
     }
-    for name in {name for node in nodes for _, name in node.functions() if ":" in name}:
-        module = Path(name.partition(":")[0].replace(".", "/") + ".py")
-        if module.is_file():  # otherwise it is installed
-            copies[module] = module
+    for key, name in {each for node in nodes for each in node.functions() if ":" in each[1]}:
+        own = UserCode(key, name)
+        if own.root.samefile("."):  # otherwise it is installed
+            copies |= {path.relative_to(own.root): path for path in own.all_files()}
     code = sorted(path for path in copies if "__pycache__" not in path.parts)
     digest = files.sha256_of_json(
         [[str(path), files.sha256_of_file(copies[path])] for path in code]

@@ -63,7 +63,8 @@ def test_a_study_with_a_requeue_and_a_failure(
 ):
     monkeypatch.chdir(tmp_path)
     Path("site.yaml").write_text(yaml.safe_dump(SITE))
-    Path("ours.py").write_text(REWARDS)
+    Path("ours.py").write_text("from helpers import waits, breaks")
+    Path("helpers.py").write_text(REWARDS)
     # As a user's profile, or an interactive job, may leave them.
     for name in ("SQUEUE_NAMES", "SBATCH_PARTITION", "SLURM_PTY_PORT"):
         monkeypatch.setenv(name, "1")
@@ -76,7 +77,9 @@ def test_a_study_with_a_requeue_and_a_failure(
     first = jobs.read_ledger(study)
     cli.run(["study", *words, arms])
     assert jobs.read_ledger(study) | {"driver": ""} == first | {"driver": ""}
-    Path("ours.py").write_text("raise RuntimeError('edited after the launch')")
+    launched = {path: path.read_text() for path in Path().glob("*.py")}
+    for path in launched:
+        path.write_text("raise RuntimeError('edited after the launch')")
 
     wait_for(Path("waiting").exists)
     good, bad = (f"rl/100k-4k-s0+rl.reward=ours_{name}" for name in ("waits", "breaks"))
@@ -103,7 +106,8 @@ def test_a_study_with_a_requeue_and_a_failure(
     assert not (study / "result.json").exists()
 
     # Without the bad arm, only the fit and the report are left to do.
-    Path("ours.py").write_text(REWARDS)
+    for path, code in launched.items():
+        path.write_text(code)
     before = len(list(study.glob("slurm/*.sbatch")))
     cli.run(["study", *words, "rl.reward=solved", "sweep.rl.reward=[ours:waits]"])
     wait_for(lambda: not jobs.queue())
