@@ -18,4 +18,5 @@ lr_from: null  # a folder written by rates; its learning rate replaces lr
 weight_decay: 0.01
 warmup_share: 0.01  # share of the steps spent on warmup
 final_lr_share: 0.0333  # the final learning rate, as a share of lr
+new_token_spread: null  # 2 starts new tokens, such as </T>, far enough apart for a short SFT; null: alike
 fsdp: false  # on several devices, shard the weights and optimizer state (FSDP2) to save memory

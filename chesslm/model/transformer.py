@@ -196,15 +196,19 @@ class Transformer(nn.Module):
             if isinstance(block, Block):
                 block.halves = halves
 
-    def grow_vocabulary(self, vocab_size: int) -> None:
-        """Start new tokens near the mean embedding, where they take little probability."""
+    def grow_vocabulary(self, vocab_size: int, spread: float | None = None) -> None:
+        """Start new tokens near the mean embedding, where they take little probability.
+
+        With `spread`, they lie that many times as far from it as the old tokens do.
+        """
         if vocab_size <= self.shape.vocab_size:
             return
 
         def grown(table: nn.Embedding) -> nn.Embedding:
             old_VW = table.weight.detach()
-            noise_VW = INIT_STD * torch.randn(vocab_size - len(old_VW), self.shape.width)
-            new_VW = old_VW.mean(dim=0) + noise_VW.to(old_VW.device)
+            noise_VW = torch.randn(vocab_size - len(old_VW), self.shape.width).to(old_VW.device)
+            std_W = INIT_STD if spread is None else spread * old_VW.std(dim=0)
+            new_VW = old_VW.mean(dim=0) + std_W * noise_VW
             return nn.Embedding.from_pretrained(torch.cat([old_VW, new_VW]), freeze=False)
 
         self.embedding, self.head = grown(self.embedding), self.head and grown(self.head)

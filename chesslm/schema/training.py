@@ -149,6 +149,7 @@ class SftSettings(TrainSettings):
     context: Count
     warmup_share: Annotated[float, Field(ge=0, lt=1)]
     final_lr_share: Share
+    new_token_spread: Factor | None
     lr_from: OptionalInput
     fsdp: Annotated[bool, OPERATIONAL]
 

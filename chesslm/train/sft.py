@@ -73,7 +73,7 @@ def finetune(settings: SftSettings, folder: Folder) -> SftResult:
     torch.manual_seed(settings.seed)
     if not card.bos:  # the traces have it
         card = card.replace(bos=True)
-    model.grow_vocabulary(task_of(card).vocab_size)
+    model.grow_vocabulary(task_of(card).vocab_size, settings.new_token_spread)
     learner = Learner(model, runtime, settings)
 
     def micro_batches(step: int) -> list[WeightedBatch]:

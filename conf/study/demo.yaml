@@ -20,7 +20,7 @@ puzzle_set:
   test_share: 0.16
 pretrain: {batch_tokens: 1024, lr: 5e-3, warmup_tokens: 3e4, val_tokens: 3e4, eval_every: 100000}
 traces: {format: marked_answer, examples: 2000}
-sft: {epochs: 1, batch_examples: 8, optimizer: muon, lr: 2e-3}
+sft: {epochs: 1, batch_examples: 8, optimizer: muon, lr: 2e-3, new_token_spread: 2}
 rl:
   steps: 60
   prompts: 32

@@ -7,11 +7,14 @@ defaults:
 
 out: out/matched
 sizes: [300k]
-target_losses: [1.36]
+target_losses: [1.42]
 budgets: [5e6]
 seeds: 3
+margin: 0.01
 pretrain: {batch_tokens: 1024, warmup_tokens: 3e4, val_tokens: 5e4}
-rl: {steps: 90, eval_every: 90}
+traces: {examples: 2500}
+sft: {new_token_spread: 2}
+rl: {steps: 60, eval_every: 60}
 arms:
   natural: {pretrain.optimizer: muon}
   no_mates: {corpus.mate_share: 0}

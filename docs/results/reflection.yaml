@@ -14,7 +14,7 @@ proposer: {model: 300k, tokens: 8e5}
 sweep:
   traces.format: [marked_answer, tree, reflection]
 traces: {first_moves: 2, lines: 1, plies: 1}
-sft: {tokens: 6e5}
+sft: {tokens: 6e5, new_token_spread: 2}
 rl: {steps: 60, eval_every: 60}
 eval: {limit: 64, coverage_k: null}
 analyses: {reflection: '*=reflection'}

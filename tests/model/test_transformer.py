@@ -113,6 +113,16 @@ def test_new_tokens_leave_the_old_logits_alone():
     torch.testing.assert_close(after[:, :81], before)
 
 
+def test_new_tokens_lie_as_far_from_the_mean_as_asked():
+    torch.manual_seed(0)
+    model = Transformer(SIZES["100k"])
+    torch.nn.init.normal_(model.embedding.weight, mean=1.0, std=0.3)
+    model.grow_vocabulary(1081, spread=2)
+    old, new = model.embedding.weight.detach().split([81, 1000])
+    assert (new - old.mean(dim=0)).std() == pytest.approx(0.6, rel=0.05)
+    assert new.mean() == pytest.approx(1.0, abs=0.02)
+
+
 def test_a_large_vocabularys_logits_are_not_kept_and_give_the_same_gradient():
     torch.manual_seed(0)
     model = Transformer(replace(SIZES["100k"], width=8, vocab_size=100_000, is_tied=False))
