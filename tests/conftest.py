@@ -15,6 +15,13 @@ os.environ["CUDA_VISIBLE_DEVICES"] = ""  # `chesslm doctor` is the GPU's test
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side
 sys.dont_write_bytecode = True  # tests edit modules within a second, which its cache would miss
 
+SLOWEST_FILES = ("test_slurm", "test_study", "test_third_domain", "test_scripts", "test_docs")
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, so that no core waits for one of them at the end."""
+    items.sort(key=lambda item: item.path.stem not in SLOWEST_FILES)
+
 
 @pytest.fixture(autouse=True)
 def forget_users_modules(tmp_path_factory):

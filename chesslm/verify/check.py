@@ -53,7 +53,8 @@ def _findings(settings: VerifySettings) -> Iterator[Finding]:
     puzzles = lineage.of_kind(*(domain.problems.name for domain in domains.every()))
     puzzles = _distinct([*puzzles, *lineage.used_as("puzzles", "exclude")])
     traces = _distinct([*lineage.of_kind("traces"), *lineage.used_as("traces")])
-    everything = _distinct([*folders, *corpora, *puzzles, *traces, *lineage.used_as("init")])
+    models = lineage.used_as("init", "branch")
+    everything = _distinct([*folders, *corpora, *puzzles, *traces, *models])
     hashed = {path: _check_files(path) for path in everything}
     yield from hashed.values()
     if all(passed for passed, _ in hashed.values()):
@@ -122,7 +123,7 @@ def _distinct(paths: list[Path]) -> list[Path]:
 class _Lineage:
     """The folders that some folders were made from, found by digest or by their recorded path."""
 
-    _FOLLOWED = ("init", "traces", "games", "puzzles", "exclude")
+    _FOLLOWED = ("init", "branch", "traces", "games", "puzzles", "exclude")
 
     def __init__(self, folders: list[Path]) -> None:
         self.missing: list[str] = []

@@ -49,6 +49,15 @@ def test_a_branch_takes_changed_keys_and_an_unfinished_run(chesslm, run, tmp_pat
     assert branch["weights_sha256"] != read_json(run / "result.json")["weights_sha256"]
 
 
+def test_verify_checks_the_run_that_a_branch_came_from(chesslm, run, tmp_path, capsys):
+    parent = shutil.copytree(run, tmp_path / "parent")
+    chesslm("rl", branch=parent, step=2, steps=3, out=tmp_path / "branch")
+    (parent / "checkpoints/step-000002/model.safetensors").write_bytes(b"")
+    with pytest.raises(UserError, match="checks"):
+        chesslm("verify", input=tmp_path / "branch")
+    assert "step-000002/model.safetensors" in capsys.readouterr().out
+
+
 def test_what_cannot_be_branched_is_refused(chesslm, run, pretrained, tmp_path):
     bare = shutil.copytree(run, tmp_path / "bare", ignore=shutil.ignore_patterns("optimizer.pt"))
     for keys, message in [
