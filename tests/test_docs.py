@@ -54,7 +54,7 @@ def smaller(command, *words, preset):
     def hundredth(word):
         return re.sub(r"(?<=tokens=\de)\d", lambda power: str(int(power[0]) - 2), word)
 
-    first = [preset, "out=out/quick"] if command == "study" else []
+    first = [preset, "out=out/demo"] if command == "study" else []
     words = map(hundredth, words) if command == "pretrain" else words
     return [command, *first, *words, *SMALLER.get(command, "").split()]
 
@@ -97,11 +97,14 @@ def desk(all_games, tmp_path_factory):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_commands_run(page, desk, preset, in_this_process):
     for line, words in commands_in(page):
-        words = [word.replace("300k-3M", "300k-8k").replace("step=50", "step=0") for word in words]
+        words = [word.replace("300k-2.4M", "300k-8k").replace("step=50", "step=0") for word in words]
         if words == ["--help"]:
             cli.run(words)
         elif TOO_DEAR.search(line):
             commands.parse(words[0], words[1:])
+        elif "study=demo" in words:
+            words.remove("study=demo")
+            cli.run(smaller(*words, preset=preset))
         elif any(word.startswith("study=") for word in words):
             cli.run([*words, "dry_run=true"])
         else:

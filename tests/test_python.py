@@ -197,9 +197,9 @@ def test_a_domain_with_named_tokens_needs_no_code_to_be_scored():
 
 
 def test_the_example_notebook(cell, finetuned, puzzles, monkeypatch):
-    run = Path("out/quick/rl/300k-3M-s0").absolute()
+    run = Path("out/demo/rl/300k-2.4M-s0").absolute()
     package.run("rl", init=finetuned, puzzles=puzzles, **SMALL | {"prompts": 12}, out=run)
-    Path("out/quick/puzzles").symlink_to(puzzles)
+    Path("out/demo/puzzles").symlink_to(puzzles)
     Path("examples").mkdir()
     monkeypatch.chdir("examples")
     cells = [each for each in read_json(NOTEBOOK)["cells"] if each["cell_type"] == "code"]

@@ -10,3 +10,5 @@ reuse_through: games
 sizes: [5m]
 budgets: [6e6]
 trunk_share: 0.8
+rl: {eval_every: 60}
+eval: {coverage_k: null}

@@ -30,24 +30,24 @@ def test_every_analysis_reaches_the_report(chesslm, preset, tmp_path, monkeypatc
         "analyses={policy:'*-s0',traces:'*-s0',skills:'*-s0'}",
         "analyses.reflection=*=reflection",
     ]
-    chesslm("study", *words, out="out/quick")
+    chesslm("study", *words, out="out/demo")
     found = {
         p.parent.name.split("-")[0]: read_json(p)
-        for p in Path("out/quick/analyze").glob("*/result.json")
+        for p in Path("out/demo/analyze").glob("*/result.json")
     }
     assert {"answer", "tree", "think_again", "reflection"} <= found["reflection"]["before"].keys()
     assert not [caveat for caveat in found["reflection"]["caveats"] if "tokens" not in caveat]
     assert sum("exemplars" in model for model in found["skills"]["models"].values()) == 1
-    page = Path("out/quick/report.html").read_text(encoding="utf-8")
+    page = Path("out/demo/report.html").read_text(encoding="utf-8")
     assert all(f'<section id="{name}">' in page for name in found) and len(found) == 4
-    chesslm("verify", input="out/quick")
+    chesslm("verify", input="out/demo")
 
     manual = (Path(__file__).parents[2] / "docs/models.md").read_text(encoding="utf-8")
     example = re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1]
     names = {}
-    exec(example.replace("300k-3M-s0", "100k-30k-s0"), names)
+    exec(example.replace("300k-2.4M-s0", "100k-30k-s0"), names)
     assert len(names["chances"]) == 29 and len(names["replies"]) == 4
-    assert names["rows"] == read_json(Path("out/quick/result.json"))["runs"]
+    assert names["rows"] == read_json(Path("out/demo/result.json"))["runs"]
 
 
 def test_an_imported_model_is_a_starting_point_scored_on_the_studys_games(
