@@ -97,7 +97,9 @@ def desk(all_games, tmp_path_factory):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_commands_run(page, desk, preset, in_this_process):
     for line, words in commands_in(page):
-        words = [word.replace("300k-2.4M", "300k-8k").replace("step=50", "step=0") for word in words]
+        words = [
+            word.replace("300k-2.4M", "300k-8k").replace("step=50", "step=0") for word in words
+        ]
         if words == ["--help"]:
             cli.run(words)
         elif TOO_DEAR.search(line):

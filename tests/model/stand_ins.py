@@ -4,6 +4,7 @@ import contextlib
 import gc
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -12,6 +13,8 @@ from chesslm.model import decode_kernel, decoder, fast_paths
 from chesslm.model.runtime import GPU_PACING, Runtime
 
 GPU_PATHS = frozenset({"flash_attention", "decode_kernel", "cuda_graphs"})
+HAS_FSDP_ON_A_CPU = hasattr(torch.cpu.Stream, "record_event")
+needs_fsdp_on_a_cpu = pytest.mark.skipif(not HAS_FSDP_ON_A_CPU, reason="this torch needs a GPU")
 
 
 def softmax_attention(query_QHD, key_KHD, value_KHD, sees_QK):

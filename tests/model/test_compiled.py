@@ -14,7 +14,7 @@ from chesslm.model import parallel, transformer
 from chesslm.model.batch import Batch, Group
 from chesslm.model.probe import sharp_model
 from chesslm.model.sizes import Architecture
-from tests.model.stand_ins import flash_on_the_cpu
+from tests.model.stand_ins import flash_on_the_cpu, needs_fsdp_on_a_cpu
 
 
 @pytest.fixture
@@ -34,6 +34,7 @@ def compiler(monkeypatch):
     torch.compiler.reset()
 
 
+@needs_fsdp_on_a_cpu
 def test_compiled_blocks_under_fsdp_have_the_plain_gradients(mesh, compiler):
     plain = sharp_model(Architecture(2, 64, 96, 4, 2, head_size=32))
     fast, gathered = copy.deepcopy(plain), set()

@@ -4,9 +4,11 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 import triton
+from packaging.version import Version
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
@@ -15,6 +17,7 @@ from chesslm.model.decoder import PAGE_SIZE
 from chesslm.model.sizes import SIZES
 from tests.model.stand_ins import softmax_attention
 
+TRITON = Version(triton.__version__).release
 # Triton chooses its interpreter as it is imported, so this needs a process of its own.
 INTERPRET = """
 import sys, torch
@@ -49,6 +52,10 @@ def paged_case(heads, kv_heads, head_size, dtype):
     return arguments, (torch.cat(expected), *after)
 
 
+@pytest.mark.skipif(
+    TRITON < (3, 7) and Version(np.__version__).release >= (2, 4),
+    reason="this Triton's interpreter needs an older NumPy",
+)
 def test_the_interpreted_kernel_equals_a_plain_softmax(tmp_path):
     torch.manual_seed(0)
     arguments, expected = zip(*(paged_case(*case) for case in CASES), strict=True)
@@ -67,7 +74,10 @@ def test_the_kernel_compiles_for_tensor_cores(capability, size, tmp_path, monkey
     constants = decode_kernel.constants(shape.heads, shape.kv_heads, shape.head_size, PAGE_SIZE)
     types = 6 * ["*bf16"] + 3 * ["*i32"] + ["i32"] + len(constants) * ["constexpr"]
     aligned = {(i,): [["tt.divisibility", 16]] for i in range(9)}  # as torch's tensors are
-    source = ASTSource(kernel, dict(zip(kernel.arg_names, types, strict=True)), constants, aligned)
+    signature = dict(zip(kernel.arg_names, types, strict=True))
+    if TRITON < (3, 3):
+        signature, aligned = {k: v for k, v in signature.items() if k not in constants}, None
+    source = ASTSource(kernel, signature, constants, aligned)
     target = GPUTarget("cuda", capability, 32)
     compiled = triton.compile(source, target, decode_kernel.LAUNCH_OPTIONS)
     assert compiled.asm["cubin"] and ".f32.bf16.bf16.f32" in compiled.asm["ptx"]

@@ -139,6 +139,7 @@ def test_bf16_keeps_fp32_weights_and_nearly_the_same_loss(chesslm, games, tmp_pa
     assert 0 < (norm - 1).abs().max() < 1e-4  # a step that bf16 weights would round away
 
 
+@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="this torch has no Muon")
 def test_muon_equals_torchs():
     torch.manual_seed(0)
     ours = [torch.nn.Parameter(torch.randn(shape)) for shape in [(24, 8), (24, 8), (8, 12)]]

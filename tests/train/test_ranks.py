@@ -11,6 +11,7 @@ import torch
 from chesslm.train import checkpoints
 from chesslm.utils.errors import Interrupted
 from chesslm.utils.files import read_json, read_jsonl
+from tests.model.stand_ins import HAS_FSDP_ON_A_CPU, needs_fsdp_on_a_cpu
 
 # One launch runs every command, since starting torch is most of the cost.
 SCRIPT = """
@@ -47,10 +48,10 @@ def cases(games, pretrained, traces, finetuned, puzzles):
     rl = f"rl init={finetuned} puzzles={puzzles} eval_puzzles=5 lr=1e-4 inspect_every=3"
     return {
         "pretrain": pretrain,
-        "pretrain-fsdp": f"{pretrain} fsdp=true",
+        "pretrain-fsdp": f"{pretrain} fsdp={HAS_FSDP_ON_A_CPU}",
         "target": f"{pretrain} tokens=3e4 target_loss=3.4",
         "sft": sft,
-        "sft-fsdp": f"{sft} fsdp=true",
+        "sft-fsdp": f"{sft} fsdp={HAS_FSDP_ON_A_CPU}",
         "rl": f"{rl} steps=10 prompts=3",
         "rl-kl": f"{rl} steps=2 prompts=1 kl_coef=0.1",
         "rl-mixed": f"{rl} steps=3 prompts=4 algorithm=gspo dynamic_sampling=true mini_batches=2"
@@ -97,10 +98,14 @@ def assert_alike(one, two):
         assert results[0].get(key, 0) == pytest.approx(results[1].get(key, 0), rel=1e-5)
 
 
-@pytest.mark.parametrize(
-    "name", ["pretrain", "pretrain-fsdp", "target", "sft", "sft-fsdp", "rl", "rl-kl", "rl-mixed"]
-)
+@pytest.mark.parametrize("name", ["pretrain", "target", "sft", "rl", "rl-kl", "rl-mixed"])
 def test_losses_gradients_and_weights_match(runs, name):
+    assert_alike(runs / "one" / name, runs / "two" / name)
+
+
+@needs_fsdp_on_a_cpu
+@pytest.mark.parametrize("name", ["pretrain-fsdp", "sft-fsdp"])
+def test_they_match_when_sharded(runs, name):
     assert_alike(runs / "one" / name, runs / "two" / name)
 
 
