@@ -109,6 +109,7 @@ def trl_batch(kind, keys, qwen3, groups, folder):
     return trainer, trainer._generate_and_score_completions(prompts)
 
 
+DAPO = {"epsilon": 0.01, "epsilon_high": 0.28}
 GSPO = {"importance_sampling_level": "sequence", "epsilon": 3e-4, "epsilon_high": 4e-4}
 
 
@@ -117,7 +118,8 @@ GSPO = {"importance_sampling_level": "sequence", "epsilon": 3e-4, "epsilon_high"
     [
         ("algorithm=grpo updates=2", 2, {"loss_type": "dapo"}),
         ("algorithm=dr_grpo mini_batches=2", 2, {"loss_type": "dr_grpo", "scale_rewards": "none"}),
-        ("algorithm=dapo", 4, {"loss_type": "dapo", "epsilon_high": 0.28}),
+        # A narrow lower clip, because few ratios fall between the default's 1.2 and 1.28.
+        ("algorithm=dapo clip=0.01", 4, {"loss_type": "dapo", **DAPO}),
         ("algorithm=gspo micro_tokens=24", 4, {"loss_type": "grpo", **GSPO}),
         ("algorithm=cispo", 4, {"loss_type": "cispo", "epsilon_high": 5.0}),
         (
