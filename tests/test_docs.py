@@ -120,13 +120,22 @@ def test_the_readers_own_functions_did_their_work(desk):
     assert "legal_bonus" in Path("out/report/tables/arms.csv").read_text()
 
 
-def test_the_published_answers_follow_from_the_published_scores(chesslm, tmp_path):
+@pytest.mark.parametrize(
+    ("study", "margin", "headline"),
+    [("ladder", 0.02, "level"), ("matched", 0.01, "loss_is_enough"), ("demo", 0.02, "level")],
+)
+def test_the_published_effects_follow_from_the_scores(chesslm, tmp_path, study, margin, headline):
+    fit = chesslm("fit", input=ROOT / f"docs/results/{study}.csv", margin=margin, out=tmp_path)
+    page = (ROOT / "docs/results.md").read_text(encoding="utf-8")
+    value, low, high = (100 * each for each in fit["questions"][headline]["effect"].values())
+    assert f"{value:.1f} points ({low:.1f} to {high:.1f})" in page
+
+
+def test_the_published_answers_follow_from_the_scores(chesslm, tmp_path):
     fit = chesslm("fit", input=ROOT / "docs/results/ladder.csv", out=tmp_path)
     page = (ROOT / "docs/results.md").read_text(encoding="utf-8")
     for name, question in fit["questions"].items():
         assert re.search(rf"^\| \[?`{name}`[^|]*\| \**`{question['answer']}`", page, re.MULTILINE)
-    value, low, high = (100 * each for each in fit["questions"]["level"]["effect"].values())
-    assert f"{value:.1f} points ({low:.1f} to {high:.1f})" in page
 
 
 def test_the_table_of_sweeps(desk, preset):
