@@ -168,6 +168,7 @@ def test_a_users_config_wins_over_like_even_with_a_default(configs):
         ("rl +steps=3", r"leave out the \+"),
         ("rl +stpes=3 init=a puzzles=b out=c", "Did you mean steps"),
         ("rl ~lr", "cannot be deleted"),
+        ("study study=demo ~per_size.100k", "starts with a digit"),
         ("rl steps=${stpes}", "Cannot resolve steps"),
         ("rl out=${init}/x", "no value yet"),
         ("rl out=${oc.env:NO_SUCH_VARIABLE}", "NO_SUCH_VARIABLE"),

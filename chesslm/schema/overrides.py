@@ -195,6 +195,11 @@ def _as_override(
     if word.startswith("~"):
         if top in defaults(command) and not (is_open and inner):
             raise UserError(f"{word}: this key cannot be deleted. Give it a value, or null.")
+        if any(part[:1].isdigit() and not part.isdigit() for part in inner):
+            raise UserError(
+                f"{word}: Hydra cannot delete a key that starts with a digit. Give the keys "
+                "under it other values, or leave it out of a copy of the preset."
+            )
         return word
     if not value or not key:
         raise UserError(f"Expected key=value, got {word!r}.")
