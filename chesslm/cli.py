@@ -43,6 +43,7 @@ def main() -> None:
     try:
         run(sys.argv[1:])
         sys.stdout.flush()
+        ranks.leave()
     except BrokenPipeError:  # as in `chesslm show ... | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(128 + signal.SIGPIPE)

@@ -46,6 +46,7 @@ def launch(runtime: Runtime, shards: bool = False) -> Fabric:
     if world > 1:
         fabric.launch()
         # It waits for the other ranks, so one that failed alone would hang the job, not end it.
+        # `ranks.leave` takes its place.
         atexit.unregister(getattr(distributed, "_destroy_dist_connection", object))
     return fabric
 

@@ -60,6 +60,16 @@ def gather(value: T) -> list[T]:
     return values
 
 
+def leave() -> None:
+    """After a command has succeeded. Gloo's threads can abort a process that exits without this."""
+    if world_size() == 1:
+        return
+    import torch.distributed
+
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
+
+
 def gather_shares(own: Sequence[T]) -> list[T]:
     """The inverse of `share`: every rank's results, back in the items' order."""
     shares = gather(own)

@@ -37,7 +37,24 @@ for arguments in json.loads(sys.argv[1]):
     except Interrupted:
         pass
     ranks.gather(None)
+os._exit(0)  # FSDP keeps Gloo's threads alive, and one still in that gather would abort Python
 """
+LEAVING_SCRIPT = """
+import torch.distributed
+from chesslm import cli
+
+cli.main()
+assert not torch.distributed.is_initialized()
+"""
+
+
+def on_two_ranks(script, folder, *arguments):
+    (folder / "script.py").write_text(script)
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    command = [*torchrun, *loopback, folder / "script.py", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr[-4000:]
 
 
 @pytest.fixture(scope="module")
@@ -78,12 +95,7 @@ def runs(chesslm, cases, tmp_path_factory):
     outs = {root / "two" / name: line for name, line in cases.items()}
     outs |= {root / name: cases["pretrain-fsdp"] for name in ("begun", "stopped")}
     lines = [[*line.split(), f"out={out}"] for out, line in outs.items()]
-    (root / "script.py").write_text(SCRIPT)
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    command = [*torchrun, *loopback, root / "script.py", json.dumps(lines)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
-    assert done.returncode == 0, done.stderr[-4000:]
+    on_two_ranks(SCRIPT, root, json.dumps(lines))
     return root
 
 
@@ -128,3 +140,7 @@ def test_a_checkpoint_resumes_on_another_number_of_devices(chesslm, cases, runs)
     assert [path.name for path in (runs / "stopped" / "state").iterdir()] == ["step-000000001.pt"]
     chesslm(*cases["pretrain"].split(), out=runs / "stopped")
     assert_alike(runs / "one" / "pretrain", runs / "stopped")
+
+
+def test_ranks_leave_their_group_before_they_exit(cases, tmp_path):
+    on_two_ranks(LEAVING_SCRIPT, tmp_path, *cases["pretrain"].split(), f"out={tmp_path / 'out'}")
