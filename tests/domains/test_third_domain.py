@@ -32,6 +32,8 @@ def fork(tmp_path_factory):
     printed = {}
     for line in re.findall(r"^chesslm (.*)", MANUAL.replace("\\\n", ""), re.MULTILINE):
         command = [sys.executable, "-m", "chesslm", *shlex.split(line)]
+        if line.startswith("study"):  # the copy would spend a minute compiling its own kernels
+            command += [f"{stage}.kernels=false" for stage in ("pretrain", "sft", "rl", "eval")]
         environment = os.environ | {"PYTHONPATH": str(root)}
         done = subprocess.run(command, cwd=root, env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr

@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -18,6 +19,7 @@ from chesslm.study.status import STARTED
 from chesslm.utils.errors import UserError
 from chesslm.utils.files import read_json, read_jsonl, write_json
 
+PRESETS = Path(__file__).parents[2] / "conf/study"
 RL, SFT, EVAL = "rl/100k-4k-s0", "sft/100k-4k-s0", "eval/100k-4k-s0-2-test"
 
 
@@ -305,9 +307,7 @@ def test_mistakes_are_caught_before_anything_runs(word, message, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize(
-    "name", ["quick", "laptop", "gpu", "paper", "reflection", "skills", "math", "math_paper"]
-)
+@pytest.mark.parametrize("name", [path.stem for path in sorted(PRESETS.glob("[!_]*.yaml"))])
 def test_every_preset_has_a_dry_run(name, capsys):
     cli.run(["study", f"study={name}", "dry_run=true"])
     assert "GB of disk" in capsys.readouterr().out.splitlines()[-1]
