@@ -154,7 +154,8 @@ def _inherited(command: str, folder: Path, values: dict, typed: set[str]) -> dic
         raise UserError(f"For a study's own settings, give study={folder / 'config.yaml'}.")
     manifest, usual = read_manifest(folder), overrides.defaults(command)
     if manifest["kind"] != command:
-        raise UserError(f"like={folder} is a {manifest['kind']} folder; expected {command}.")
+        kind = manifest["kind"]
+        raise UserError(f"like={folder} is a folder written by {kind}; expected {command}.")
     given = {"out", *typed, *(key for key in usual if values[key] != usual[key])}  # as by recipe=
     given |= {"lr_from"} if "lr" in given else set()
     config = algorithms.left_open(read_config(folder)) if command == "rl" else read_config(folder)

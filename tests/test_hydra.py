@@ -56,7 +56,7 @@ def test_out_may_name_the_folders_and_a_mistake_starts_nothing():
     assert not list(Path().iterdir())
     cli.run([*PROBLEMS, "-m", "seed=0,1", "out=s${seed}"])
     assert sorted(path.name for path in Path().iterdir()) == ["s0", "s1"]
-    with pytest.raises(UserError, match="out=s0 is a problems folder"):
+    with pytest.raises(UserError, match="out=s0 is a folder written by problems"):
         cli.run([*PROBLEMS, "-m", "seed=2,3", "out=s0"])
 
 

@@ -93,7 +93,7 @@ def read_result(path: Path, /, *kinds: str) -> Any:
     """The result of a finished folder, which must be of one of `kinds` if any are given."""
     kind = read_manifest(path)["kind"]
     if kinds and kind not in kinds:
-        raise UserError(f"{path} is a {kind} folder; expected {' or '.join(kinds)}.")
+        raise UserError(f"{path} is a folder written by {kind}; expected {' or '.join(kinds)}.")
     if not is_done(path):
         raise UserError(f"{path} is unfinished. Run its `chesslm {kind}` command again.")
     return files.read_json(path / RESULT)
@@ -127,7 +127,7 @@ def find_checkpoint(path: Path, step: Any) -> tuple[Path, int]:
             raise UserError(f"{path} is the checkpoint of step {own}. Leave out step={step}.")
         return path, own
     if (kind := read_manifest(path)["kind"]) != "rl":
-        raise UserError(f"{path} is a {kind} folder; expected rl.")
+        raise UserError(f"{path} is a folder written by {kind}; expected rl.")
     cards = sorted(path.glob(f"checkpoints/step-*/{CARD}"))
     kept = {int(card.parent.name.removeprefix("step-")): card.parent for card in cards}
     if not isinstance(step, int) or step not in kept:

@@ -210,7 +210,7 @@ def check_place(kind: str, out: Path) -> None:
     if not (out / MANIFEST).is_file():
         raise UserError(f"out={out} holds files that chesslm did not write. Choose an empty one.")
     if (found := read_manifest(out)["kind"]) != kind:
-        raise UserError(f"out={out} is a {found} folder. Choose another.")
+        raise UserError(f"out={out} is a folder written by {found}. Choose another.")
 
 
 def _is_current(settings: WriterSettings, new: Manifest) -> bool:

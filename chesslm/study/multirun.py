@@ -60,7 +60,9 @@ def settings_of(command: str, jobs: list[Job], configs: UsersConfigs) -> list[An
 
 def _check_parent(out: Path) -> None:
     if kind := kind_of(out):
-        raise UserError(f"out={out} is a {kind} folder. With -m, it holds a folder for each run.")
+        raise UserError(
+            f"out={out} is a folder written by {kind}. With -m, it holds a folder for each run."
+        )
 
 
 def _time_now(interpolation: re.Match[str]) -> str:

@@ -97,11 +97,13 @@ def test_equal_rewards_have_exactly_no_advantage():
 
 
 def test_rl_raises_the_reward_and_records_what_it_did(chesslm, finetuned, puzzles, tmp_path):
-    keys = {"steps": 30, "prompts": 24, "lr": 1e-3, "eval_every": 20, "eval_puzzles": 5}
+    # Without warm-up the first steps harm this weak model, and recovery would pass for learning.
+    keys = {"steps": 30, "prompts": 48, "lr": 5e-4, "warmup_steps": 10}
+    keys |= {"eval_every": 20, "eval_puzzles": 5}
     result = chesslm("rl", init=finetuned, puzzles=puzzles, **keys, out=tmp_path)
     first, *steps = read_jsonl(tmp_path / "metrics.jsonl")
     rewards = [line["reward"] for line in steps]
-    assert sum(rewards[-10:]) > 1.2 * sum(rewards[:10]) > 0
+    assert sum(rewards[-10:]) > 1.3 * sum(rewards[:10]) > 0
     assert "val/pass@1" in first and {"entropy", "truncated_rate"} <= steps[0].keys()
     assert steps[0]["kl"] < 1e-6 < steps[20]["kl"]
     assert max(line.get("logprob_gap", 0) for line in steps) < 1e-4
@@ -222,7 +224,7 @@ def test_like_repeats_a_run_and_eval_keeps_its_length(chesslm, finetuned, puzzle
     config.write_text(config.read_text().replace(str(finetuned), str(tmp_path / "b")))
     with pytest.raises(UserError, match=r"is no longer what .* give init="):
         chesslm("rl", like=tmp_path / "a", out=tmp_path / "e")
-    with pytest.raises(UserError, match="is a rl folder; expected sft"):
+    with pytest.raises(UserError, match="is a folder written by rl; expected sft"):
         chesslm("sft", like=tmp_path / "a", out=tmp_path / "e")
 
 
