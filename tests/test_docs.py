@@ -1,6 +1,7 @@
 """The manual's commands, in a reader's order, on small stand-ins for a reader's files."""
 
 import contextlib
+import csv
 import json
 import re
 import shlex
@@ -122,20 +123,36 @@ def test_the_readers_own_functions_did_their_work(desk):
 
 @pytest.mark.parametrize(
     ("study", "margin", "headline"),
-    [("ladder", 0.02, "level"), ("matched", 0.01, "loss_is_enough"), ("demo", 0.02, "level")],
+    [
+        ("ladder", 0.02, "level"),
+        ("matched", 0.01, "loss_is_enough"),
+        ("demo", 0.02, "level"),
+        ("math", 0.02, "level"),
+    ],
 )
-def test_the_published_effects_follow_from_the_scores(chesslm, tmp_path, study, margin, headline):
-    fit = chesslm("fit", input=ROOT / f"docs/results/{study}.csv", margin=margin, out=tmp_path)
+def test_the_published_effects_follow_from_the_scores(chesslm, shared, study, margin, headline):
+    scores = ROOT / f"docs/results/{study}.csv"
+    fit = chesslm("fit", input=scores, margin=margin, out=shared / study)
     page = (ROOT / "docs/results.md").read_text(encoding="utf-8")
     value, low, high = (100 * each for each in fit["questions"][headline]["effect"].values())
     assert f"{value:.1f} points ({low:.1f} to {high:.1f})" in page
 
 
-def test_the_published_answers_follow_from_the_scores(chesslm, tmp_path):
-    fit = chesslm("fit", input=ROOT / "docs/results/ladder.csv", out=tmp_path)
+def test_the_published_answers_follow_from_the_scores(chesslm, shared):
+    fit = chesslm("fit", input=ROOT / "docs/results/ladder.csv", margin=0.02, out=shared / "ladder")
     page = (ROOT / "docs/results.md").read_text(encoding="utf-8")
     for name, question in fit["questions"].items():
         assert re.search(rf"^\| \[?`{name}`[^|]*\| \**`{question['answer']}`", page, re.MULTILINE)
+
+
+@pytest.mark.parametrize("run", ["5m-6M", "5m-16M"])
+def test_the_published_predictions_are_those_recorded(run):
+    plan = read_json(ROOT / f"docs/results/{run}-prediction.json")
+    low, high = (100 * each for each in plan["intervals"]["accuracy"])
+    with (ROOT / "docs/results/5m.csv").open(encoding="utf-8") as file:
+        scores = [float(row["accuracy"]) for row in csv.DictReader(file) if run in row["run"]]
+    cells = f"{plan['accuracy']:.1%} ({low:.1f} to {high:.1f}) | {scores[0]:.1%} → {scores[-1]:.1%}"
+    assert cells in (ROOT / "docs/results.md").read_text(encoding="utf-8")
 
 
 def test_the_table_of_sweeps(desk, preset):
