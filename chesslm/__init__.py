@@ -7,7 +7,7 @@ from typing import Any
 from chesslm.utils.caches import avoid_read_only_home
 from chesslm.utils.errors import UserError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["UserError", "load_model", "load_puzzles", "load_study", "run"]
 
 avoid_read_only_home()  # now, because libraries choose their caches as they are imported

@@ -18,7 +18,7 @@ import chesslm
 from chesslm import cli, commands
 from chesslm.model.sizes import SIZES, Architecture
 from chesslm.report import page
-from chesslm.schema import overrides
+from chesslm.schema import algorithms, overrides
 from chesslm.study import launch as run
 from chesslm.train.learner import Learner
 from chesslm.utils import files
@@ -42,7 +42,17 @@ COMMANDS = [
     "fit input=runs.csv out=fit",
     "plan input=fit flops=1e14 out=plan",
     "rl init=chess/sft/100k-2k-s0 puzzles=chess/puzzles steps=1 prompts=2 max_new_tokens=8 "
-    "reward=my_reward:short out=rl",
+    "reward=my_reward:short keep_optimizer=true out=rl",
+    "rl branch=rl step=1 steps=2 algorithm=dapo sampling_rounds=2 out=branch",
+    f"study {_SMALL} games=chess/games/clean puzzles=chess/puzzles target_losses=[4.38] "
+    "independent_seeds=true traces.format=marked_answer arms.rloo={rl.algorithm:rloo} out=matched",
+]
+# The other presets have had only a dry run, so their values may change.
+_STUDIES = ("demo", "quick", "laptop", "ladder", "matched", "reflection", "skills", "math")
+PRESETS = [
+    *(f"study study={name}" for name in _STUDIES),
+    *(f"rl algorithm={name}" for name in ("dr_grpo", "dapo", "rloo", "gspo", "cispo", "raft")),
+    "pretrain recipe=study",
 ]
 UNFINISHED = (
     "pretrain games=chess/games/clean init=chess/trunk/100k-1.5k-s0 tokens=3000 batch_tokens=500 "
@@ -59,6 +69,15 @@ def printed(line: str) -> str:
     with contextlib.redirect_stdout(io.StringIO()) as text:
         cli.run(line.split())
     return text.getvalue()
+
+
+def values_of(line: str) -> dict[str, Any]:
+    """Each key's value for this command line. Some of RL's take theirs from its algorithm."""
+    command, *words = line.split()
+    values = overrides.resolve(command, commands.configure(command, words, overrides.NO_CONFIGS))
+    if command == "study":
+        return values | {"rl": algorithms.filled_in(values["rl"])}
+    return commands.settings_class(command).filled_in(values)
 
 
 def write_folders() -> None:
@@ -83,7 +102,8 @@ def write_folders() -> None:
     expected = {
         "commands": COMMANDS,
         "unfinished": UNFINISHED,
-        "keys": {name: overrides.defaults(name) for name in commands.table()},
+        "keys": {name: values_of(name) for name in commands.table()},
+        "presets": {line: values_of(line) for line in PRESETS},
         "shown": {name: printed(f"show input={name}") for name in SHOWN},
         "rows": chesslm.load_study("chess"),
         "after_e4": chesslm.load_model("import").move_probabilities("e4"),

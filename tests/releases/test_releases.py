@@ -7,6 +7,7 @@ import contextlib
 import json
 import logging
 import re
+import runpy
 import shutil
 import tarfile
 from pathlib import Path
@@ -16,13 +17,15 @@ import pytest
 import chesslm as package
 from chesslm import commands
 from chesslm.folders.contract import FORMAT_VERSION, digest_of
-from chesslm.schema import algorithms, overrides
+from chesslm.schema import overrides
 from chesslm.schema.fields import WriterSettings
 from chesslm.utils.errors import UserError
 from chesslm.utils.files import read_json, read_jsonl, write_json
 
 HERE = Path(__file__).parent
 WRITERS = {n for n, c in commands.table().items() if issubclass(c.settings, WriterSettings)}
+SCRIPT = HERE.parents[1] / "scripts/write_release_folders.py"
+values_of = runpy.run_path(str(SCRIPT))["values_of"]
 
 
 @pytest.fixture(scope="module", params=sorted(HERE.glob("*.tar.xz")), ids=lambda path: path.name)
@@ -52,19 +55,16 @@ def test_this_version_has_an_archive_with_every_kind_of_folder():
     assert kinds == WRITERS & released.keys()
 
 
-def effective_defaults(command):
-    """What a run gets: some of RL's keys take their default from its algorithm."""
-    defaults = commands.settings_class(command).filled_in(overrides.defaults(command))
-    if command == "study":
-        return defaults | {"rl": algorithms.filled_in(defaults["rl"])}
-    return defaults
-
-
 def test_every_key_is_still_there_with_its_default(release):
     for command, keys in release["keys"].items():
-        now = effective_defaults(command)
+        now = values_of(command)
         optional = {key for key, value in keys.items() if value == "???" and now[key] is None}
         assert holds(now, keys | dict.fromkeys(optional)), command
+
+
+def test_every_preset_still_has_its_values(release):
+    for line, values in release.get("presets", {}).items():  # 0.1.0's are among 0.2.0's
+        assert holds(values_of(line), values), line
 
 
 def test_the_interface_page_lists_exactly_the_commands_and_keys():
@@ -88,9 +88,9 @@ def test_data_models_and_tables_read_as_they_did(release, chesslm, capsys):
     assert holds(package.load_study("chess"), release["rows"])
 
 
-@pytest.mark.parametrize("folder", ["chess", "math", "rl", "import", "export", "plan"])
-def test_files_and_scores_verify(release, chesslm, folder):
-    chesslm("verify", input=folder, recompute=True)
+def test_files_and_scores_verify(release, chesslm):
+    for line in release["commands"]:
+        chesslm("verify", input=line.rpartition("out=")[2], recompute=True)
 
 
 def test_the_same_commands_train_nothing_again(release, chesslm, in_this_process):
