@@ -13,6 +13,7 @@ from chesslm import domains
 from chesslm.folders.contract import (
     PROFILE,
     Result,
+    check_kind,
     find_checkpoint,
     is_overfit,
     read_config,
@@ -153,9 +154,7 @@ def _inherited(command: str, folder: Path, values: dict, typed: set[str]) -> dic
     if command == "study":
         raise UserError(f"For a study's own settings, give study={folder / 'config.yaml'}.")
     manifest, usual = read_manifest(folder), overrides.defaults(command)
-    if manifest["kind"] != command:
-        kind = manifest["kind"]
-        raise UserError(f"like={folder} is a folder written by {kind}; expected {command}.")
+    check_kind(f"like={folder}", manifest["kind"], command)
     given = {"out", *typed, *(key for key in usual if values[key] != usual[key])}  # as by recipe=
     given |= {"lr_from"} if "lr" in given else set()
     config = algorithms.left_open(read_config(folder)) if command == "rl" else read_config(folder)

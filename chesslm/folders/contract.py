@@ -75,6 +75,12 @@ def read_manifest(path: Path) -> Manifest:
     return cast(Manifest, manifest)
 
 
+def check_kind(folder_name: str, kind: str, *expected: str) -> None:
+    if kind not in expected:
+        choices = " or ".join(expected)
+        raise UserError(f"{folder_name} is a folder written by {kind}; expected {choices}.")
+
+
 @overload
 def read_result(path: Path, kind: Literal["pretrain"], /) -> PretrainResult: ...  # type: ignore[overload-overlap]
 @overload
@@ -92,8 +98,8 @@ def read_result(path: Path, /, *kinds: str) -> Result: ...
 def read_result(path: Path, /, *kinds: str) -> Any:
     """The result of a finished folder, which must be of one of `kinds` if any are given."""
     kind = read_manifest(path)["kind"]
-    if kinds and kind not in kinds:
-        raise UserError(f"{path} is a folder written by {kind}; expected {' or '.join(kinds)}.")
+    if kinds:
+        check_kind(str(path), kind, *kinds)
     if not is_done(path):
         raise UserError(f"{path} is unfinished. Run its `chesslm {kind}` command again.")
     return files.read_json(path / RESULT)
@@ -126,8 +132,7 @@ def find_checkpoint(path: Path, step: Any) -> tuple[Path, int]:
         if step not in (None, own):
             raise UserError(f"{path} is the checkpoint of step {own}. Leave out step={step}.")
         return path, own
-    if (kind := read_manifest(path)["kind"]) != "rl":
-        raise UserError(f"{path} is a folder written by {kind}; expected rl.")
+    check_kind(str(path), read_manifest(path)["kind"], "rl")
     cards = sorted(path.glob(f"checkpoints/step-*/{CARD}"))
     kept = {int(card.parent.name.removeprefix("step-")): card.parent for card in cards}
     if not isinstance(step, int) or step not in kept:

@@ -60,6 +60,12 @@ def gather(value: T) -> list[T]:
     return values
 
 
+def gather_shares(own: Sequence[T]) -> list[T]:
+    """The inverse of `share`: every rank's results, back in the items' order."""
+    shares = gather(own)
+    return [shares[i % len(shares)][i // len(shares)] for i in range(sum(map(len, shares)))]
+
+
 def leave() -> None:
     """After a command has succeeded. Gloo's threads can abort a process that exits without this."""
     if world_size() == 1:
@@ -68,9 +74,3 @@ def leave() -> None:
 
     if torch.distributed.is_initialized():
         torch.distributed.destroy_process_group()
-
-
-def gather_shares(own: Sequence[T]) -> list[T]:
-    """The inverse of `share`: every rank's results, back in the items' order."""
-    shares = gather(own)
-    return [shares[i % len(shares)][i // len(shares)] for i in range(sum(map(len, shares)))]
