@@ -15,7 +15,7 @@ avoid_read_only_home()  # now, because libraries choose their caches as they are
 
 def run(command: str, /, **keys: Any) -> dict[str, Any] | None:
     """`chesslm COMMAND key=value ...`, in this process. Gives the `result.json` that it writes."""
-    from chesslm.in_process import run_command
+    from chesslm.api import run_command
 
     return run_command(command, keys)
 
@@ -23,9 +23,9 @@ def run(command: str, /, **keys: Any) -> dict[str, Any] | None:
 def load_model(folder: str | PathLike[str], step: int | None = None, device: str = "auto") -> Any:
     """The model that a folder holds, or the checkpoint that its RL kept at `step`."""
     from chesslm import domains
+    from chesslm.config.hardware import RuntimeSettings
     from chesslm.model.card import read_card
     from chesslm.model.runtime import Runtime
-    from chesslm.schema.hardware import RuntimeSettings
 
     path, keys = (
         Path(folder).expanduser(),
@@ -44,6 +44,6 @@ def load_puzzles(folder: str | PathLike[str], split: str = "val") -> list[Any]:
 
 def load_study(folder: str | PathLike[str]) -> list[dict[str, Any]]:
     """A row for each scored run and RL checkpoint. `pandas.DataFrame` takes them as they are."""
-    from chesslm.folders.index import read_rows
+    from chesslm.store.index import read_rows
 
     return read_rows(Path(folder).expanduser())

@@ -15,7 +15,7 @@ from omegaconf import OmegaConf
 
 import chesslm
 from chesslm import commands
-from chesslm.schema import overrides
+from chesslm.config import overrides
 from chesslm.study import multirun
 from chesslm.study.multirun import Job
 from chesslm.utils import ranks

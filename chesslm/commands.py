@@ -10,7 +10,23 @@ from typing import Any
 from pydantic import ValidationError
 
 from chesslm import domains
-from chesslm.folders.contract import (
+from chesslm.config import algorithms, overrides
+from chesslm.config.fields import INPUT, Settings, WriterSettings, as_list
+from chesslm.config.fitting import FitSettings, PlanSettings, ReportSettings
+from chesslm.config.hardware import DoctorSettings
+from chesslm.config.overrides import LIKE, NO_CONFIGS, UsersConfigs
+from chesslm.config.scoring import AnalyzeSettings, EvalSettings, ShowSettings, VerifySettings
+from chesslm.config.spelling import escaped
+from chesslm.config.studies import StatusSettings, StudySettings
+from chesslm.config.training import (
+    PretrainSettings,
+    RatesSettings,
+    RlSettings,
+    SftSettings,
+    TracesSettings,
+)
+from chesslm.config.transfer import ExportSettings, ImportSettings
+from chesslm.store.contract import (
     PROFILE,
     Result,
     check_kind,
@@ -20,24 +36,8 @@ from chesslm.folders.contract import (
     read_manifest,
     run_of_checkpoint,
 )
-from chesslm.folders.moved import locate_input
-from chesslm.folders.writer import write_folder
-from chesslm.schema import algorithms, overrides
-from chesslm.schema.fields import INPUT, Settings, WriterSettings, as_list
-from chesslm.schema.fitting import FitSettings, PlanSettings, ReportSettings
-from chesslm.schema.hardware import DoctorSettings
-from chesslm.schema.overrides import LIKE, NO_CONFIGS, UsersConfigs
-from chesslm.schema.scoring import AnalyzeSettings, EvalSettings, ShowSettings, VerifySettings
-from chesslm.schema.spelling import escaped
-from chesslm.schema.studies import StatusSettings, StudySettings
-from chesslm.schema.training import (
-    PretrainSettings,
-    RatesSettings,
-    RlSettings,
-    SftSettings,
-    TracesSettings,
-)
-from chesslm.schema.transfer import ExportSettings, ImportSettings
+from chesslm.store.moved import locate_input
+from chesslm.store.writer import write_folder
 from chesslm.tasks.domain import Command
 from chesslm.utils import ranks
 from chesslm.utils.errors import UserError
@@ -57,15 +57,15 @@ _CORE: dict[str, tuple[type[Settings], str, str | None]] = {
     "pretrain": (PretrainSettings, "train.pretrain:pretrain", None),
     "traces": (TracesSettings, "train.trace_writer:write_traces", None),
     "sft": (SftSettings, "train.sft:finetune", None),
-    "rl": (RlSettings, "train.rl:run_rl", None),
+    "rl": (RlSettings, "train.rl.step:run_rl", None),
     "rates": (RatesSettings, "train.rates:pick_rate", None),
-    "eval": (EvalSettings, "measure.evaluate:evaluate", "measure.scores:present"),
-    "analyze": (AnalyzeSettings, "measure.analyze:analyze", None),
-    "fit": (FitSettings, "laws.fit:fit", "laws.fit:present"),
-    "plan": (PlanSettings, "laws.plan:plan", "laws.plan:present"),
+    "eval": (EvalSettings, "eval.evaluate:evaluate", "eval.scores:present"),
+    "analyze": (AnalyzeSettings, "eval.analyze:analyze", None),
+    "fit": (FitSettings, "fit.fit:fit", "fit.fit:present"),
+    "plan": (PlanSettings, "fit.plan:plan", "fit.plan:present"),
     "report": (ReportSettings, "report.page:report", "report.page:present"),
     "status": (StatusSettings, "study.status:status", None),
-    "cancel": (StatusSettings, "study.slurm:cancel", None),
+    "cancel": (StatusSettings, "study.slurm.launcher:cancel", None),
     "verify": (VerifySettings, "verify.check:verify", None),
     "doctor": (DoctorSettings, "doctor.checkup:doctor", "doctor.checkup:present"),
     "import": (ImportSettings, "exchange.importing:import_model", None),

@@ -13,7 +13,7 @@ import chess.engine
 import numpy as np
 from tqdm import trange
 
-from chesslm.measure.intervals import wilson
+from chesslm.eval.intervals import wilson
 
 MAX_PLIES = 400  # then it is a draw
 

@@ -30,7 +30,7 @@ STAGES = {
 }
 KILLED = ("games", "pretrain", "sft", "rl", "puzzles")
 PRELOAD = [
-    "chesslm.train.rl",
+    "chesslm.train.rl.step",
     "chesslm.train.sft",
     "chesslm.train.pretrain",
     "chesslm.domains.chess.games.build_corpus",

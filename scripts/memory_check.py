@@ -16,13 +16,13 @@ from torch.distributed._tools.mem_tracker import MemTracker
 from torch.distributed.device_mesh import init_device_mesh
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
+from chesslm.config.hardware import RuntimeSettings
 from chesslm.model import memory, parallel, transformer
 from chesslm.model.batch import Batch, Group
-from chesslm.model.decoder import PAGE_SIZE, Capacity, Decoder
 from chesslm.model.runtime import Runtime
 from chesslm.model.sizes import SIZES, Architecture
 from chesslm.model.transformer import Transformer
-from chesslm.schema.hardware import RuntimeSettings
+from chesslm.sampling.decoder import PAGE_SIZE, Capacity, Decoder
 from chesslm.train.optimizers import build_optimizers
 
 CASES = [("pretrain", False), ("pretrain", True), ("sft", False), ("sft", True), ("rl", False)]

@@ -31,55 +31,64 @@ FAULTS = {
         "train/test_sft.py",
     ),
     "loss on the opponent's replies in RL": Fault(
-        "train/grpo.py",
+        "train/rl/grpo.py",
         " weight * each.is_sampled",
         " weight + 0 * each.is_sampled",
         "train/test_rl.py",
     ),
     "a flipped advantage": Fault(
-        "train/rl.py",
+        "train/rl/step.py",
         "= self.functions.advantage(",
         "= -self.functions.advantage(",
         "train/test_rl.py",
     ),
     "a KL term that pushes away": Fault(
-        "train/grpo.py",
+        "train/rl/grpo.py",
         "loss_N + settings.kl_coef",
         "loss_N - settings.kl_coef",
         "train/test_rl.py",
     ),
     "DAPO's upper clip is its lower one": Fault(
-        "train/objectives.py",
+        "train/rl/objectives.py",
         "= ratio_N.clamp(1 - clip, 1 + clip_high)",
         "= ratio_N.clamp(1 - clip, 1 + clip)",
         "train/test_algorithms.py",
     ),
     "CISPO's weight has a gradient": Fault(
-        "train/objectives.py", ".exp().detach()", ".exp()", "train/test_algorithms.py"
+        "train/rl/objectives.py", ".exp().detach()", ".exp()", "train/test_algorithms.py"
     ),
     "GSPO's ratio counts the opponent's replies": Fault(
-        "train/objectives.py", "logprob_N * is_sampled_N)", "logprob_N)", "train/test_algorithms.py"
+        "train/rl/objectives.py",
+        "logprob_N * is_sampled_N)",
+        "logprob_N)",
+        "train/test_algorithms.py",
     ),
     "RLOO's baseline includes the rollout itself": Fault(
-        "train/objectives.py", " * size / (size - 1)", "", "train/test_algorithms.py"
+        "train/rl/objectives.py", " * size / (size - 1)", "", "train/test_algorithms.py"
     ),
     "RAFT imitates groups that all failed": Fault(
-        "train/objectives.py", " & (reward_PG > 0)", "", "train/test_algorithms.py"
+        "train/rl/objectives.py", " & (reward_PG > 0)", "", "train/test_algorithms.py"
     ),
     "later mini-batches take a moved policy as the old one": Fault(
-        "train/grpo.py", "for micro in rescored:", "for micro in []:", "train/test_algorithms.py"
+        "train/rl/grpo.py", "for micro in rescored:", "for micro in []:", "train/test_algorithms.py"
     ),
     "discarded rollouts cost no FLOPs": Fault(
-        "train/rl.py", "self.count(groups,", "self.count(batch,", "train/test_rl_recipes.py"
+        "train/rl/step.py", "self.count(groups,", "self.count(batch,", "train/test_rl_recipes.py"
     ),
     "a step with no signal moves the weights": Fault(
-        "train/grpo.py", "lr * share)", "lr)", "train/test_rl_recipes.py"
+        "train/rl/grpo.py", "lr * share)", "lr)", "train/test_rl_recipes.py"
     ),
     "RL trains on test puzzles": Fault(
-        "train/rl.py", 'settings.puzzles, "train")', 'settings.puzzles, "test")', "train/test_rl.py"
+        "train/rl/step.py",
+        'settings.puzzles, "train")',
+        'settings.puzzles, "test")',
+        "train/test_rl.py",
     ),
     "RL validates on test puzzles": Fault(
-        "train/rl.py", 'settings.puzzles, "val"', 'settings.puzzles, "test"', "train/test_rl.py"
+        "train/rl/step.py",
+        'settings.puzzles, "val"',
+        'settings.puzzles, "test"',
+        "train/test_rl.py",
     ),
     "test positions stay in pretraining": Fault(
         "domains/chess/puzzles/puzzle.py",
@@ -103,16 +112,16 @@ FAULTS = {
         "model/sizes.py", "2 if has_reference else 1", "2", "train/test_rl.py"
     ),
     "validation loss counts <bos>": Fault(
-        "measure/loss.py", "/ sum(len(row) - 1 for", "/ sum(len(row) for", "train/test_pretrain.py"
+        "eval/loss.py", "/ sum(len(row) - 1 for", "/ sum(len(row) for", "train/test_pretrain.py"
     ),
     "ranks' gradients are averaged twice": Fault(
         "train/learner.py", "loss * ranks.world_size()", "loss", "train/test_ranks.py"
     ),
     "the sampler's positions are off by one": Fault(
-        "model/sampler.py", "rollout_B] + cursor_B\n", "rollout_B] + cursor_B + 1\n", "model"
+        "sampling/sampler.py", "rollout_B] + cursor_B\n", "rollout_B] + cursor_B + 1\n", "model"
     ),
     "the decode kernel reads past a prefix's end": Fault(
-        "model/decode_kernel.py",
+        "sampling/decode_kernel.py",
         "i < prefix_pages, prefix_length,",
         "i < prefix_pages, prefix_length + 1,",
         "model/test_decode_kernel.py",
@@ -121,7 +130,7 @@ FAULTS = {
         "model/flash.py", "len(rows) + group]", "len(rows) + 0 * group]", "model/test_gpu_paths.py"
     ),
     "the paged sampler keeps its first weights": Fault(
-        "model/decoder.py",
+        "sampling/decoder.py",
         "    _kept[0].load_weights(model)",
         "        _kept[0].load_weights(model)",
         "model/test_gpu_paths.py",
@@ -139,17 +148,20 @@ FAULTS = {
         "model/test_cpu_kernels.py",
     ),
     "the self-check passes anything": Fault(
-        "model/fast_paths.py", "if not stray.is_rounding:", "if False:", "model/test_self_check.py"
+        "sampling/fast_paths.py",
+        "if not stray.is_rounding:",
+        "if False:",
+        "model/test_self_check.py",
     ),
     "every step draws the same random numbers": Fault(
-        "train/rl.py", '"rollouts", step, i)', '"rollouts", i)', "train/test_rl.py"
+        "train/rl/step.py", '"rollouts", step, i)', '"rollouts", i)', "train/test_rl.py"
     ),
     "an unlisted mate scores nothing": Fault(
         "domains/chess/task.py", "if move[-1] == MATE:", "if False:", "domains/chess/test_chess.py"
     ),
-    "a biased pass@k": Fault("measure/scores.py", "np.arange(k)", "np.zeros(k)", "measure"),
+    "a biased pass@k": Fault("eval/scores.py", "np.arange(k)", "np.zeros(k)", "eval"),
     "every checkpoint is scored with the last weights": Fault(
-        "model/store.py",
+        "model/weights.py",
         "load_file(path / WEIGHTS)",
         "load_file(folder / WEIGHTS)",
         "measure verify",
@@ -161,16 +173,16 @@ FAULTS = {
         "measure domains/chess/test_chess.py",
     ),
     "the table pools the test sets": Fault(
-        "folders/index.py",
+        "store/index.py",
         '"accuracy": sources[primary][',
         '"accuracy": point[',
         "report study/test_kinds.py",
     ),
     "a held-out run is fitted too": Fault(
-        "laws/held_out.py", "(index[kept], y[kept],", "(index, y,", "laws/test_fit.py"
+        "fit/held_out.py", "(index[kept], y[kept],", "(index, y,", "fit/test_fit.py"
     ),
     "arms are pooled": Fault(
-        "laws/fit_data.py", "run.arm == arm and not run", "not run", "laws/test_fit.py"
+        "fit/fit_data.py", "run.arm == arm and not run", "not run", "fit/test_fit.py"
     ),
     "SFT trains on validation puzzles": Fault(
         "domains/chess/task.py",
@@ -179,13 +191,13 @@ FAULTS = {
         "train/test_sft.py",
     ),
     "the reference model moves with the policy": Fault(
-        "train/rl.py",
+        "train/rl/step.py",
         "_card = load_model(settings.init, runtime)",
         "_card = policy.model, policy.card",
         "train/test_rl.py",
     ),
     "eval ignores its temperature": Fault(
-        "measure/evaluate.py", "settings.temperature", "1.0", "measure verify"
+        "eval/evaluate.py", "settings.temperature", "1.0", "measure verify"
     ),
     "a study's seeds share one RL seed": Fault(
         "study/stage_nodes.py",
@@ -200,34 +212,34 @@ FAULTS = {
         "train/test_pretrain.py",
     ),
     "branches of a trunk count as independent": Fault(
-        "laws/clusters.py", "run.last.trunk or (", "(", "laws/test_fit.py"
+        "fit/clusters.py", "run.last.trunk or (", "(", "fit/test_fit.py"
     ),
     "sizes that share an order of data count as independent": Fault(
-        "laws/clusters.py", "run.last.data_order or seed or ", "", "laws/test_questions.py"
+        "fit/clusters.py", "run.last.data_order or seed or ", "", "fit/test_questions.py"
     ),
     "variants are compared without allowing for their loss": Fault(
-        "laws/equal_loss.py",
+        "fit/equal_loss.py",
         "    if data.is_loss_matched:",
         "    if True:",
-        "laws/test_questions.py",
+        "fit/test_questions.py",
     ),
     "no significant difference passes for equivalence": Fault(
-        "laws/questions.py",
+        "fit/questions.py",
         "if not is_within(_interval(c), margin)]",
         "if is_beyond(_interval(c), 0)]",
-        "laws/test_questions.py",
+        "fit/test_questions.py",
     ),
     "the gain from RL includes the SFT accuracy": Fault(
-        "laws/questions.py", "accuracy - data.sft", "accuracy", "laws/test_questions.py"
+        "fit/questions.py", "accuracy - data.sft", "accuracy", "fit/test_questions.py"
     ),
     "perfect ranks from three trunks are certain": Fault(
-        "laws/trend.py", " + by_chance / len(refits)", "", "laws/test_questions.py"
+        "fit/trend.py", " + by_chance / len(refits)", "", "fit/test_questions.py"
     ),
     "a fixed answer is no floor": Fault(
-        "laws/verdict.py", ", row.fixed_answer or 0)", ")", "laws/test_questions.py"
+        "fit/verdict.py", ", row.fixed_answer or 0)", ")", "fit/test_questions.py"
     ),
     "an arm's difference has the wrong sign": Fault(
-        "laws/arms.py", "gaps[kept].mean()", "-gaps[kept].mean()", "laws/test_fit.py"
+        "fit/arms.py", "gaps[kept].mean()", "-gaps[kept].mean()", "fit/test_fit.py"
     ),
     "a cut-off math answer is judged": Fault(
         "domains/math/task.py",

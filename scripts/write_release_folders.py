@@ -16,9 +16,9 @@ from unittest import mock
 
 import chesslm
 from chesslm import cli, commands
+from chesslm.config import algorithms, overrides
 from chesslm.model.sizes import SIZES, Architecture
 from chesslm.report import page
-from chesslm.schema import algorithms, overrides
 from chesslm.study import launch as run
 from chesslm.train.learner import Learner
 from chesslm.utils import files

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from chesslm import cli, commands, domains
-from chesslm.schema import overrides
+from chesslm.config import overrides
 from chesslm.utils.errors import UserError
 
 

@@ -16,7 +16,7 @@ from chesslm.domains.chess.games.game_batch import stored_batches
 from chesslm.domains.chess.rules.pychess import board_after
 from chesslm.domains.math.arithmetic import word_problems
 from chesslm.utils.files import read_json
-from tests.laws.planted import World, write_csv
+from tests.fit.planted import World, write_csv
 
 ROOT = Path(__file__).parents[1]
 FIRST = ["data", "training", "rl", "studies", "extending", "analyses", "fit", "report", "models"]

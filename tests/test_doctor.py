@@ -4,13 +4,13 @@ import math
 import pytest
 
 from chesslm import cli
+from chesslm.config.hardware import RuntimeSettings
 from chesslm.doctor import checkup, part, workloads
-from chesslm.model import fast_paths
-from chesslm.model.probe import PathProbe
 from chesslm.model.runtime import Runtime
 from chesslm.model.sizes import SIZES
 from chesslm.model.transformer import Block
-from chesslm.schema.hardware import RuntimeSettings
+from chesslm.sampling import fast_paths
+from chesslm.sampling.probe import PathProbe
 from chesslm.study.timing import Timing
 from chesslm.utils.errors import UserError
 from chesslm.utils.files import read_json

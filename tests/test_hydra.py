@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from chesslm import cli, commands
-from chesslm.folders.contract import read_config
+from chesslm.store.contract import read_config
 from chesslm.study.graph import Graph
 from chesslm.utils.errors import UserError
 

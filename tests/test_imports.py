@@ -8,13 +8,13 @@ from chesslm import domains
 ROOT = Path(chesslm.__file__).parent
 # A package may import from its own row and from those below it. `domains` is the list alone.
 LAYERS = [
-    {"__main__", "cli", "in_process", "__init__"},
+    {"__main__", "cli", "api", "__init__"},
     {"doctor"},
     {"study", "report"},
     {"commands", "show", "train", "exchange", "verify"},
-    {"measure", "laws"},
+    {"eval", "fit"},
     {"tasks"},
-    {"model", "data", "schema", "folders", "domains"},
+    {"sampling", "model", "data", "config", "store", "domains"},
     {"utils"},
 ]
 

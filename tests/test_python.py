@@ -20,11 +20,11 @@ from IPython.core.interactiveshell import InteractiveShell
 import chesslm as package
 from chesslm import cli, commands
 from chesslm.domains.chess.rules.tokens import VOCABULARY
-from chesslm.folders.contract import read_config, read_manifest, read_metrics
-from chesslm.folders.saved_functions import save_function
-from chesslm.folders.user_code import UserCode
 from chesslm.model.huggingface import to_transformers
-from chesslm.model.store import load_model
+from chesslm.model.weights import load_model
+from chesslm.store.contract import read_config, read_manifest, read_metrics
+from chesslm.store.saved_functions import save_function
+from chesslm.store.user_code import UserCode
 from chesslm.utils import plugins
 from chesslm.utils.errors import UserError
 from chesslm.utils.files import read_json, read_jsonl

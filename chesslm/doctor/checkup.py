@@ -11,9 +11,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-from chesslm.folders.contract import Result
-from chesslm.folders.writer import Folder
-from chesslm.schema.hardware import DoctorSettings, RuntimeSettings
+from chesslm.config.hardware import DoctorSettings, RuntimeSettings
+from chesslm.store.contract import Result
+from chesslm.store.writer import Folder
 from chesslm.study.summary import print_columns
 from chesslm.utils import files
 from chesslm.utils.errors import Interrupted, UserError

@@ -13,13 +13,13 @@ from typing import Any
 import torch
 
 from chesslm import commands
+from chesslm.config.hardware import RuntimeSettings
 from chesslm.doctor import workloads
-from chesslm.folders.contract import SUMMARIES, read_metrics
-from chesslm.model import fast_paths
-from chesslm.model.probe import PathProbe
 from chesslm.model.runtime import Runtime, memory_advice
 from chesslm.model.sizes import SIZES
-from chesslm.schema.hardware import RuntimeSettings
+from chesslm.sampling import fast_paths
+from chesslm.sampling.probe import PathProbe
+from chesslm.store.contract import SUMMARIES, read_metrics
 from chesslm.study.graph import Graph
 from chesslm.utils import files
 

@@ -9,19 +9,19 @@ import numpy as np
 import torch
 
 from chesslm import commands
+from chesslm.config import overrides
 from chesslm.data.trace_store import Example
-from chesslm.model.fast_paths import speed_up
 from chesslm.model.runtime import Runtime
-from chesslm.model.sampler import Request, sample
 from chesslm.model.sizes import SIZES, forward_flops, training_flops, utilisation_flops
 from chesslm.model.transformer import Transformer
-from chesslm.schema import overrides
+from chesslm.sampling.fast_paths import speed_up
+from chesslm.sampling.sampler import Request, sample
 from chesslm.tasks.policy import RolloutGroup
-from chesslm.train import grpo, objectives
-from chesslm.train.checked import CheckedFunctions
 from chesslm.train.learner import Learner
 from chesslm.train.loop import prefetching
 from chesslm.train.pretrain import next_token_update, pack_step
+from chesslm.train.rl import grpo, objectives
+from chesslm.train.rl.checked import CheckedFunctions
 from chesslm.train.sft import pack_examples
 
 _GAME_TOKENS = 270  # on average; a prompt is a game too

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from chesslm.folders.contract import read_manifest, read_result
-from chesslm.folders.result_fields import CorpusResult
+from chesslm.store.contract import read_manifest, read_result
+from chesslm.store.result_fields import CorpusResult
 from chesslm.utils.errors import UserError
 
 if TYPE_CHECKING:

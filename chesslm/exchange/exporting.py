@@ -10,18 +10,18 @@ import torch
 import transformers
 
 from chesslm import domains
+from chesslm.config.hardware import RuntimeSettings
+from chesslm.config.transfer import ExportSettings
 from chesslm.data.vocabulary import write_vocabulary
 from chesslm.exchange.importing import EXPORTED_CARD
-from chesslm.folders.contract import Result, is_done, kind_of, read_result, run_of_checkpoint
-from chesslm.folders.result_fields import EvalResult, RlResult
-from chesslm.folders.writer import Folder
 from chesslm.model.card import ModelCard
 from chesslm.model.huggingface import check_logits, to_transformers
 from chesslm.model.runtime import Runtime
-from chesslm.model.store import load_model
 from chesslm.model.transformer import Transformer
-from chesslm.schema.hardware import RuntimeSettings
-from chesslm.schema.transfer import ExportSettings
+from chesslm.model.weights import load_model
+from chesslm.store.contract import Result, is_done, kind_of, read_result, run_of_checkpoint
+from chesslm.store.result_fields import EvalResult, RlResult
+from chesslm.store.writer import Folder
 from chesslm.utils import files
 from chesslm.utils.errors import UserError
 

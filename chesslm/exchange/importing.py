@@ -9,17 +9,17 @@ import torch
 import transformers
 
 from chesslm import domains
+from chesslm.config.transfer import ImportSettings
 from chesslm.data.vocabulary import read_vocabulary
-from chesslm.folders.contract import Result, kind_of
-from chesslm.folders.writer import Folder
-from chesslm.measure.loss import validation_losses, validation_rows
+from chesslm.eval.loss import validation_losses, validation_rows
 from chesslm.model import huggingface
 from chesslm.model.card import ModelCard, Origin, Pretraining
 from chesslm.model.runtime import Runtime
 from chesslm.model.sizes import training_flops
-from chesslm.model.store import load_model, save_model
 from chesslm.model.transformer import Transformer
-from chesslm.schema.transfer import ImportSettings
+from chesslm.model.weights import load_model, save_model
+from chesslm.store.contract import Result, kind_of
+from chesslm.store.writer import Folder
 from chesslm.tasks.policy import task_of
 from chesslm.utils import files
 from chesslm.utils.errors import UserError

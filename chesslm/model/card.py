@@ -7,14 +7,14 @@ from pydantic import Field, ValidationError
 
 from chesslm import domains
 from chesslm.data.vocabulary import Vocabulary, read_vocabulary
-from chesslm.folders.contract import (
+from chesslm.model.sizes import Architecture
+from chesslm.store.contract import (
     CARD,
     checkpoint_path,
     find_checkpoint,
     is_checkpoint,
     read_result,
 )
-from chesslm.model.sizes import Architecture
 from chesslm.utils import files
 from chesslm.utils.errors import UserError
 from chesslm.utils.record import Record

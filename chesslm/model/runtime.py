@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import torch
 
+from chesslm.config.hardware import RuntimeSettings
+from chesslm.config.training import PretrainSettings, RlSettings, SftSettings
 from chesslm.model import memory
 from chesslm.model.sizes import Architecture
-from chesslm.schema.hardware import RuntimeSettings
-from chesslm.schema.training import PretrainSettings, RlSettings, SftSettings
 from chesslm.utils import ranks
 from chesslm.utils.errors import UserError
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from chesslm.folders.contract import Result
 from chesslm.report.figure import Figure
 from chesslm.report.tabulate import Table
+from chesslm.store.contract import Result
 
 
 class Section:

@@ -4,9 +4,9 @@ import json
 from collections import defaultdict
 from typing import Any, NamedTuple
 
-from chesslm.folders.contract import is_done, read_result
-from chesslm.folders.progress import stored_card
 from chesslm.report.study_folders import RunFolders
+from chesslm.store.contract import is_done, read_result
+from chesslm.store.progress import stored_card
 from chesslm.tasks.domain import Drawing, Explanation
 from chesslm.tasks.protocol import Stop
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from chesslm.laws import verdict
-from chesslm.laws.fit_data import FitData
-from chesslm.laws.result import FitResult
-from chesslm.laws.wording import count, p_value, points
+from chesslm.fit import verdict
+from chesslm.fit.fit_data import FitData
+from chesslm.fit.result import FitResult
+from chesslm.fit.wording import count, p_value, points
 from chesslm.report.plots import floor_of
 from chesslm.tasks.domain import Domain
 

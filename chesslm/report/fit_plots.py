@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from chesslm.laws import plan
-from chesslm.laws.equal_loss import variants_of
-from chesslm.laws.estimates import clipped
-from chesslm.laws.fit_data import FitData
-from chesslm.laws.inputs import ScoredRun, column
-from chesslm.laws.law import LawFit
-from chesslm.laws.result import FitResult, Relation
+from chesslm.fit import plan
+from chesslm.fit.equal_loss import variants_of
+from chesslm.fit.estimates import clipped
+from chesslm.fit.fit_data import FitData
+from chesslm.fit.inputs import ScoredRun, column
+from chesslm.fit.law import LawFit
+from chesslm.fit.result import FitResult, Relation
 from chesslm.model.sizes import TRAINING_FLOPS
 from chesslm.report.figure import INK, MUTED, Axis, Figure, Series, reference_line, short
 from chesslm.report.plots import ACCURACY, LOSS, Palette, floor, nth_look, variant_look

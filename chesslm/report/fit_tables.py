@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from chesslm.folders.contract import read_result
-from chesslm.laws.estimates import Estimate, ends
-from chesslm.laws.held_out import NAMES
-from chesslm.laws.inputs import CheckpointRow, ScoredRun
-from chesslm.laws.result import FitResult
+from chesslm.fit.estimates import Estimate, ends
+from chesslm.fit.held_out import NAMES
+from chesslm.fit.inputs import CheckpointRow, ScoredRun
+from chesslm.fit.result import FitResult
 from chesslm.report.figure import short
 from chesslm.report.tabulate import Table
+from chesslm.store.contract import read_result
 
 _SCHEMES = {"run": "Run", "trunk": "Trunk", "size": "Size", "largest_size": "Largest size"}
 

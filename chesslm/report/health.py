@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chesslm.folders.contract import read_metrics
-from chesslm.laws.inputs import ScoredRun
+from chesslm.fit.inputs import ScoredRun
 from chesslm.report.figure import Axis, Figure
 from chesslm.report.plots import Palette
 from chesslm.report.study_figures import outline
 from chesslm.report.study_folders import RunFolders
 from chesslm.report.tabulate import Table
+from chesslm.store.contract import read_metrics
 from chesslm.train.history import RL_HEALTH, Lines, Metric, trouble_of
 
 _LATEST_STEPS = 20

@@ -6,16 +6,16 @@ from pathlib import Path
 
 from plotly.offline import get_plotlyjs
 
-from chesslm.folders.contract import Result, kind_of
-from chesslm.folders.progress import STAGES
-from chesslm.folders.writer import Folder
-from chesslm.laws import terminal, wording
+from chesslm.config.fitting import ReportSettings
+from chesslm.fit import terminal, wording
 from chesslm.report import run_page, study_page, wandb_summary
 from chesslm.report.contents import Contents
 from chesslm.report.printed import export
 from chesslm.report.rendering import render
 from chesslm.report.tabulate import to_csv
-from chesslm.schema.fitting import ReportSettings
+from chesslm.store.contract import Result, kind_of
+from chesslm.store.progress import STAGES
+from chesslm.store.writer import Folder
 from chesslm.utils import files
 
 PAGE = "report.html"

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps, colors
 
-from chesslm.laws.equal_loss import variants_of
-from chesslm.laws.fit_data import FitData
-from chesslm.laws.inputs import ScoredRun
+from chesslm.fit.equal_loss import variants_of
+from chesslm.fit.fit_data import FitData
+from chesslm.fit.inputs import ScoredRun
 from chesslm.report.figure import (
     DASHED,
     DOTTED,

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import jinja2
 
-from chesslm.laws import wording
-from chesslm.laws.estimates import plain
+from chesslm.fit import wording
+from chesslm.fit.estimates import plain
 from chesslm.report.contents import Contents
 from chesslm.report.figure import GRID, INK, MUTED, PAPER, Figure
 from chesslm.report.interactive import to_plotly

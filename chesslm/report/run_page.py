@@ -9,17 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from chesslm import domains
-from chesslm.folders.contract import kind_of, read_config
-from chesslm.folders.progress import STAGES, stored_card
-from chesslm.laws.inputs import prefixes_of
-from chesslm.laws.notes import SYNTHETIC
+from chesslm.config.fitting import ReportSettings
+from chesslm.fit.inputs import prefixes_of
+from chesslm.fit.notes import SYNTHETIC
 from chesslm.report import analysis_sections
 from chesslm.report.contents import Contents, Section
 from chesslm.report.figure import Axis, Figure, reference_line, short
 from chesslm.report.health import Trouble, metric_figure, trouble_table
 from chesslm.report.plots import Palette
 from chesslm.report.tabulate import Table
-from chesslm.schema.fitting import ReportSettings
+from chesslm.store.contract import kind_of, read_config
+from chesslm.store.progress import STAGES, stored_card
 from chesslm.tasks.saved_rollouts import SavedGroup, SavedRollouts
 from chesslm.train.history import METRICS_OF, VAL_ACCURACY, Metric, RunHistory, smoothed
 from chesslm.utils.errors import UserError

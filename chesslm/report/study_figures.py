@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from chesslm.folders.contract import read_metrics, read_result
 from chesslm.report.figure import Axis, Figure, Series, side_by_side
 from chesslm.report.plots import Look, Palette
 from chesslm.report.study_folders import RunFolders
+from chesslm.store.contract import read_metrics, read_result
 from chesslm.train.history import Lines, smoothed
 
 _POINTS_IN_ALL, _LEAST_POINTS, _MOST_POINTS = 2000, 20, 80  # of a figure, and of each line

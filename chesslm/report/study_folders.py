@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from chesslm import domains
-from chesslm.folders import index
-from chesslm.folders.contract import is_done, kind_of, read_config, read_result
-from chesslm.laws.inputs import prefixes_of
+from chesslm.config.overrides import defaults
+from chesslm.config.training import PretrainSettings
+from chesslm.fit.inputs import prefixes_of
 from chesslm.model.sizes import SIZES
-from chesslm.schema.overrides import defaults
-from chesslm.schema.training import PretrainSettings
+from chesslm.store import index
+from chesslm.store.contract import is_done, kind_of, read_config, read_result
 from chesslm.tasks.domain import Domain
 
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from chesslm.folders.contract import is_done, kind_of, read_manifest
-from chesslm.laws import questions
-from chesslm.laws.fit import analyse, margin_of
-from chesslm.laws.fit_data import FitData, data_of
-from chesslm.laws.inputs import ScoredRun, read_runs
-from chesslm.laws.result import FitResult
+from chesslm.config.fitting import ReportSettings
+from chesslm.fit import questions
+from chesslm.fit.fit import analyse, margin_of
+from chesslm.fit.fit_data import FitData, data_of
+from chesslm.fit.inputs import ScoredRun, read_runs
+from chesslm.fit.result import FitResult
 from chesslm.report import analysis_sections, first_screen, fit_tables, study_figures, variants
 from chesslm.report.contents import Contents, Section
 from chesslm.report.examples import sample_puzzles
@@ -15,7 +15,7 @@ from chesslm.report.fit_plots import FitPlots
 from chesslm.report.health import Health
 from chesslm.report.plots import Palette, rl_curves
 from chesslm.report.study_folders import RunFolders, find_folders
-from chesslm.schema.fitting import ReportSettings
+from chesslm.store.contract import is_done, kind_of, read_manifest
 
 # The sections in order, each with its opening words. Those of the analyses come before Health.
 _BEFORE_ANALYSES = {

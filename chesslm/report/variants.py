@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from chesslm.laws.estimates import Estimate, ends
-from chesslm.laws.fit_data import FitData
-from chesslm.laws.result import FitResult
-from chesslm.laws.wording import the_margin
+from chesslm.fit.estimates import Estimate, ends
+from chesslm.fit.fit_data import FitData
+from chesslm.fit.result import FitResult
+from chesslm.fit.wording import the_margin
 from chesslm.report.figure import INK, Axis, Figure, Series, reference_line
 from chesslm.report.tabulate import Table
 

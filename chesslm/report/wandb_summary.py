@@ -3,11 +3,11 @@
 import logging
 from typing import Any
 
-from chesslm.folders.tracking import Tracker
+from chesslm.config.fitting import ReportSettings
 from chesslm.report.contents import Contents
 from chesslm.report.interactive import to_plotly
 from chesslm.report.plots import LOSS
-from chesslm.schema.fitting import ReportSettings
+from chesslm.store.tracking import Tracker
 
 logger = logging.getLogger(__name__)
 

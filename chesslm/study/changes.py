@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from chesslm import domains
-from chesslm.schema import algorithms
-from chesslm.schema.studies import StudySettings
+from chesslm.config import algorithms
+from chesslm.config.studies import StudySettings
 from chesslm.utils.errors import UserError
 from chesslm.utils.files import sha256_of_json
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from chesslm.config.training import RlSettings, TracesSettings
 from chesslm.model.sizes import SIZES, Architecture, forward_flops, training_flops
-from chesslm.schema.training import RlSettings, TracesSettings
 from chesslm.study.graph import Graph
 from chesslm.study.node import Node
 from chesslm.tasks.domain import Workload

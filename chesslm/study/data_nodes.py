@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from chesslm.folders.contract import is_done, kind_of, read_result
-from chesslm.schema.studies import StudySettings
+from chesslm.config.studies import StudySettings
+from chesslm.store.contract import is_done, kind_of, read_result
 from chesslm.study.node import Node, Nodes
 from chesslm.tasks.domain import Domain
 from chesslm.utils.errors import UserError

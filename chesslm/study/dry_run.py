@@ -6,14 +6,14 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from chesslm import commands
-from chesslm.folders.contract import SUMMARIES
 from chesslm.model import memory
 from chesslm.model.sizes import SIZES
+from chesslm.store.contract import SUMMARIES
 from chesslm.study import costs
 from chesslm.study.costs import Cost
 from chesslm.study.graph import Graph
 from chesslm.study.node import Node
-from chesslm.study.site import Resources, read_site, resources_of
+from chesslm.study.slurm.site import Resources, read_site, resources_of
 from chesslm.study.summary import print_columns
 from chesslm.study.timing import CPU_CORE_FLOPS, Timing
 

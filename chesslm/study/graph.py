@@ -8,9 +8,9 @@ import fnmatch
 from typing import Any
 
 from chesslm import domains
-from chesslm.folders.contract import SUMMARIES
-from chesslm.folders.index import MAIN_ARM, StoredGraph, StoredRun
-from chesslm.schema.studies import StudySettings
+from chesslm.config.studies import StudySettings
+from chesslm.store.contract import SUMMARIES
+from chesslm.store.index import MAIN_ARM, StoredGraph, StoredRun
 from chesslm.study.changes import POST_TRAINING, PRETRAINING, TRUNK
 from chesslm.study.grid import PlannedRun, list_runs, usual_name
 from chesslm.study.node import Node, Nodes

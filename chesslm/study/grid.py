@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
-from chesslm.folders.contract import read_result
-from chesslm.folders.index import MAIN_ARM
+from chesslm.config.fields import Count
+from chesslm.config.hardware import Size
+from chesslm.config.studies import Budgets, StudySettings
 from chesslm.model.sizes import SIZES
-from chesslm.schema.fields import Count
-from chesslm.schema.hardware import Size
-from chesslm.schema.studies import Budgets, StudySettings
+from chesslm.store.contract import read_result
+from chesslm.store.index import MAIN_ARM
 from chesslm.study.changes import (
     POST_TRAINING,
     PRETRAINING,

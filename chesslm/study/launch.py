@@ -7,19 +7,20 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from chesslm.folders import index
-from chesslm.folders.code_history import code_version
-from chesslm.folders.contract import FAILURE, GRAPH, SUMMARIES, Result, is_done, read_manifest
-from chesslm.folders.locks import is_being_written
-from chesslm.folders.writer import check_place, is_up_to_date, note_reuse, write_folder
-from chesslm.schema.fields import INPUT, as_list
-from chesslm.schema.studies import StudySettings
-from chesslm.study import costs, dry_run, jobs, rerun, slurm
+from chesslm.config.fields import INPUT, as_list
+from chesslm.config.studies import StudySettings
+from chesslm.store import index
+from chesslm.store.code_history import code_version
+from chesslm.store.contract import FAILURE, GRAPH, SUMMARIES, Result, is_done, read_manifest
+from chesslm.store.locks import is_being_written
+from chesslm.store.writer import check_place, is_up_to_date, note_reuse, write_folder
+from chesslm.study import costs, dry_run, rerun
 from chesslm.study.graph import Graph
 from chesslm.study.local import run_locally
 from chesslm.study.node import Node
 from chesslm.study.orphans import explain_orphan
-from chesslm.study.site import read_site
+from chesslm.study.slurm import jobs, launcher
+from chesslm.study.slurm.site import read_site
 from chesslm.study.status import MENDING, cause_of_failure, damage_in
 from chesslm.study.summary import collect, present
 from chesslm.utils import files, plugins
@@ -36,7 +37,7 @@ def study(settings: StudySettings) -> None:
     redone = rerun.nodes_to_redo(graph)
     stale = [] if rerun.is_under_way(graph) else redone
     if stale:
-        slurm.check_idle(graph.out)
+        launcher.check_idle(graph.out)
     # Any refusal comes before anything is moved, and in a dry run too.
     check_place("study", settings.out)
     reused = _reusable(graph, redone)
@@ -73,13 +74,13 @@ def _check(graph: Graph) -> None:
             if ":" in name:
                 plugins.choose(key, name)
             elif node.command == "rl":  # other commands' settings know their built-in functions
-                from chesslm.train import objectives  # torch, which the defaults can do without
+                from chesslm.train.rl import objectives  # torch, which the defaults can do without
 
                 objectives.choose(key, name)
     if graph.settings.launcher == "slurm":
-        slurm.check(graph.out, list(graph.nodes.values()), read_site(graph.settings.site))
+        launcher.check(graph.out, list(graph.nodes.values()), read_site(graph.settings.site))
     else:
-        slurm.check_idle(graph.out)
+        launcher.check_idle(graph.out)
     dry_run.warn_if_corpus_is_small(graph)
     _warn_of_settings(graph)
 
@@ -113,7 +114,7 @@ def _launch(graph: Graph, reused: dict[str, Path], stale: list[str]) -> Result |
         )
     log.info("%d nodes to run. Their logs are in %s.", len(pending), graph.out / "logs")
     if settings.launcher == "slurm":
-        slurm.launch(graph.out, pending, retried, read_site(settings.site))
+        launcher.launch(graph.out, pending, retried, read_site(settings.site))
         return None
     jobs.ledger_path(graph.out).unlink(missing_ok=True)
     flops = {name: cost.flops for name, cost in costs.estimate(graph).items()}

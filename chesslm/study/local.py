@@ -16,7 +16,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from chesslm.folders.contract import FAILURE, SUMMARIES
+from chesslm.store.contract import FAILURE, SUMMARIES
 from chesslm.study.node import Node, log_path
 from chesslm.study.status import STARTED
 from chesslm.utils import files
@@ -26,7 +26,7 @@ from chesslm.utils.threads import usable_cores
 
 # Imported once, before workers fork: this is seconds of each node's time.
 _PRELOAD = [
-    "chesslm.train.rl",
+    "chesslm.train.rl.step",
     "chesslm.train.sft",
     "chesslm.train.pretrain",
     "chesslm.model.cpu.layers",

@@ -10,11 +10,11 @@ from hydra.core.utils import setup_globals
 from omegaconf import OmegaConf
 
 from chesslm import commands
-from chesslm.folders.contract import kind_of
-from chesslm.folders.writer import is_up_to_date
-from chesslm.schema import spelling
-from chesslm.schema.fields import OPEN, WriterSettings
-from chesslm.schema.overrides import UsersConfigs, key_of, takes_paths
+from chesslm.config import spelling
+from chesslm.config.fields import OPEN, WriterSettings
+from chesslm.config.overrides import UsersConfigs, key_of, takes_paths
+from chesslm.store.contract import kind_of
+from chesslm.store.writer import is_up_to_date
 from chesslm.study.changes import SKIP_SFT, label
 from chesslm.utils.errors import UserError
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from chesslm import commands
-from chesslm.schema.fields import FUNCTION, PATH
-from chesslm.schema.overrides import defaults
-from chesslm.schema.spelling import as_text
+from chesslm.config.fields import FUNCTION, PATH
+from chesslm.config.overrides import defaults
+from chesslm.config.spelling import as_text
 from chesslm.utils.errors import UserError
 
 

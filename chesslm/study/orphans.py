@@ -4,9 +4,9 @@ from collections import Counter
 from typing import Any
 
 from chesslm import commands
-from chesslm.folders import index
-from chesslm.folders.contract import GRAPH, SUMMARIES, is_done
-from chesslm.schema.fields import OPERATIONAL, PATH
+from chesslm.config.fields import OPERATIONAL, PATH
+from chesslm.store import index
+from chesslm.store.contract import GRAPH, SUMMARIES, is_done
 from chesslm.study.graph import Graph
 from chesslm.study.node import Node
 

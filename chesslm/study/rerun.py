@@ -6,10 +6,10 @@ import os
 from pathlib import Path
 from typing import Any
 
-from chesslm.folders import index
-from chesslm.folders.code_history import code_version
-from chesslm.folders.contract import GRAPH, is_done
-from chesslm.schema.fields import OPERATIONAL
+from chesslm.config.fields import OPERATIONAL
+from chesslm.store import index
+from chesslm.store.code_history import code_version
+from chesslm.store.contract import GRAPH, is_done
 from chesslm.study.graph import Graph
 from chesslm.study.node import log_path
 from chesslm.study.summary import REPORT

@@ -9,9 +9,9 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from chesslm.folders.contract import CONFIG, read_config
-from chesslm.schema.fields import Positive
-from chesslm.schema.studies import StudySettings
+from chesslm.config.fields import Positive
+from chesslm.config.studies import StudySettings
+from chesslm.store.contract import CONFIG, read_config
 from chesslm.study.changes import POST_TRAINING, PRETRAINING, SKIP_SFT, TRUNK, stage_keys, within
 from chesslm.study.data_nodes import DataNodes
 from chesslm.study.grid import PlannedRun, checked, short_count

@@ -4,8 +4,10 @@ import contextlib
 from collections import Counter
 from pathlib import Path
 
-from chesslm.folders import index
-from chesslm.folders.contract import (
+from chesslm.config.overrides import defaults
+from chesslm.config.studies import StatusSettings
+from chesslm.store import index
+from chesslm.store.contract import (
     FAILURE,
     MANIFEST,
     RESULT,
@@ -15,14 +17,12 @@ from chesslm.folders.contract import (
     read_manifest,
     read_result,
 )
-from chesslm.folders.index import StoredNode
-from chesslm.folders.locks import is_being_written
-from chesslm.folders.progress import STAGES, live_digest
-from chesslm.schema.overrides import defaults
-from chesslm.schema.studies import StatusSettings
-from chesslm.study import jobs
-from chesslm.study.controller import Queued
+from chesslm.store.index import StoredNode
+from chesslm.store.locks import is_being_written
+from chesslm.store.progress import STAGES, live_digest
 from chesslm.study.node import log_path
+from chesslm.study.slurm import jobs
+from chesslm.study.slurm.controller import Queued
 from chesslm.study.time_left import TROUBLE, progress
 from chesslm.utils import files
 from chesslm.utils.errors import UserError

@@ -4,8 +4,8 @@ import shutil
 from pathlib import Path
 from typing import cast
 
-from chesslm.folders import index
-from chesslm.folders.contract import Result, read_result
+from chesslm.store import index
+from chesslm.store.contract import Result, read_result
 
 REPORT = "report.html"
 
@@ -26,8 +26,8 @@ def collect(study: Path) -> Result:
 
 def present(out: Path) -> None:
     """A line for each run: accuracy after SFT and after RL, on validation and on each test set."""
-    from chesslm.laws.result import FitResult
-    from chesslm.laws.terminal import verdict_lines  # scipy, which `status` can do without
+    from chesslm.fit.result import FitResult
+    from chesslm.fit.terminal import verdict_lines  # scipy, which `status` can do without
 
     result, fit = read_result(out), read_result(out / "fit")
     rows, split = result["runs"], result["split"]

@@ -5,8 +5,8 @@ import time
 from pathlib import Path
 from statistics import fmean
 
-from chesslm.folders.contract import CONFIG, read_config, read_manifest, read_metrics, read_result
-from chesslm.folders.locks import LOCK, is_being_written
+from chesslm.store.contract import CONFIG, read_config, read_manifest, read_metrics, read_result
+from chesslm.store.locks import LOCK, is_being_written
 
 TROUBLE = "TROUBLE:"
 _STEPS_TIMED = 200

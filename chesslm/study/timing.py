@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from chesslm.folders.contract import read_result
 from chesslm.model import memory
 from chesslm.model.sizes import SIZES, Architecture
+from chesslm.store.contract import read_result
 from chesslm.study.costs import Cost
 
 _PEAK_FLOPS, _BYTES_PER_SECOND, _MEMORY_BYTES = 989e12, 2e12, 80e9  # bandwidth: 60% of the peak

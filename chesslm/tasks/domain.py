@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
+from chesslm.config.fields import Settings
+from chesslm.config.training import TracesSettings
 from chesslm.data.shards import Corpus
 from chesslm.data.vocabulary import Vocabulary
-from chesslm.schema.fields import Settings
-from chesslm.schema.training import TracesSettings
 from chesslm.tasks.protocol import Problem, Stop, Task
 from chesslm.utils.errors import UserError
 
 if TYPE_CHECKING:
+    from chesslm.config.studies import StudySettings
     from chesslm.model.card import ModelCard
     from chesslm.model.runtime import Runtime
-    from chesslm.schema.studies import StudySettings
     from chesslm.study.data_nodes import DataNodes
     from chesslm.study.node import Nodes
 

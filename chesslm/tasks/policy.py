@@ -9,12 +9,12 @@ from typing import NamedTuple, TypedDict, TypeVar
 from tqdm import tqdm
 
 from chesslm import domains
-from chesslm.folders.contract import digest_of, read_result
 from chesslm.model.batch import Tokens
 from chesslm.model.card import ModelCard, read_card
 from chesslm.model.runtime import Runtime
-from chesslm.model.sampler import Request, Rollout, sample
-from chesslm.model.store import load_model
+from chesslm.model.weights import load_model
+from chesslm.sampling.sampler import Request, Rollout, sample
+from chesslm.store.contract import digest_of, read_result
 from chesslm.tasks.choosing import subset
 from chesslm.tasks.protocol import Outcome, Problem, Task
 from chesslm.tasks.rewards import Episode

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict
 
+from chesslm.config.training import TracesSettings
 from chesslm.data.vocabulary import Vocabulary
-from chesslm.schema.training import TracesSettings
 
 if TYPE_CHECKING:
     from chesslm.tasks.policy import Policy, RolloutGroup

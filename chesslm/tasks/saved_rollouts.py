@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from chesslm import domains
-from chesslm.folders.contract import ROLLOUTS
-from chesslm.folders.moved import find_input
-from chesslm.folders.progress import stored_card
+from chesslm.store.contract import ROLLOUTS
+from chesslm.store.moved import find_input
+from chesslm.store.progress import stored_card
 from chesslm.tasks.domain import Domain, Drawing, Explanation
 from chesslm.tasks.protocol import Problem, Stop
 from chesslm.utils import files

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from chesslm import domains
-from chesslm.folders.contract import read_result
+from chesslm.store.contract import read_result
 from chesslm.tasks.domain import Domain, Drawing, Explanation
 from chesslm.tasks.protocol import Problem
 from chesslm.tasks.rewards import Episode

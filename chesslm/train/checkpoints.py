@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from chesslm.folders.writer import Folder
+from chesslm.store.writer import Folder
 from chesslm.train.learner import Learner
 from chesslm.utils import files, ranks
 from chesslm.utils.errors import UserError

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from torch import profiler
 
-from chesslm.folders.contract import PROFILE
-from chesslm.schema.training import TrainSettings
+from chesslm.config.training import TrainSettings
+from chesslm.store.contract import PROFILE
 from chesslm.train.learner import Learner
 from chesslm.utils import files, ranks
 

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chesslm.folders.contract import FAILURE, is_done, read_manifest, read_metrics, read_result
-from chesslm.folders.moved import find_input
-from chesslm.folders.progress import STAGES, progress_of, stored_card
-from chesslm.train.trouble import TroubleWatch
+from chesslm.store.contract import FAILURE, is_done, read_manifest, read_metrics, read_result
+from chesslm.store.moved import find_input
+from chesslm.store.progress import STAGES, progress_of, stored_card
+from chesslm.train.rl.trouble import TroubleWatch
 
 Lines = list[dict[str, Any]]
 _NATS = "nats per token"

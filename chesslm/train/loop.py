@@ -13,9 +13,9 @@ from typing import Any, TypeVar
 
 from tqdm import tqdm
 
-from chesslm.folders.writer import Folder
+from chesslm.config.fields import GROWS
 from chesslm.model.runtime import memory_advice
-from chesslm.schema.fields import GROWS
+from chesslm.store.writer import Folder
 from chesslm.train import checkpoints, debugging
 from chesslm.train.learner import Learner
 from chesslm.utils import ranks

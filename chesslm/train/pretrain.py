@@ -11,9 +11,19 @@ from typing import Any
 import torch
 
 from chesslm import domains
+from chesslm.config.fields import as_list
+from chesslm.config.training import PretrainSettings
 from chesslm.data.shards import Corpus
 from chesslm.data.vocabulary import read_vocabulary
-from chesslm.folders.contract import (
+from chesslm.eval.loss import mean_loss, validation_losses, validation_rows
+from chesslm.model.batch import Batch, Tokens, pack_rows
+from chesslm.model.card import ModelCard, Pretraining, ReadingPlace
+from chesslm.model.runtime import Runtime
+from chesslm.model.sizes import DEFAULT_SIZE, training_flops
+from chesslm.model.transformer import Transformer
+from chesslm.model.weights import load_model, save_model
+from chesslm.sampling.fast_paths import speed_up
+from chesslm.store.contract import (
     CONFIG,
     Result,
     digest_of,
@@ -21,17 +31,7 @@ from chesslm.folders.contract import (
     read_metrics,
     read_result,
 )
-from chesslm.folders.writer import Folder
-from chesslm.measure.loss import mean_loss, validation_losses, validation_rows
-from chesslm.model.batch import Batch, Tokens, pack_rows
-from chesslm.model.card import ModelCard, Pretraining, ReadingPlace
-from chesslm.model.fast_paths import speed_up
-from chesslm.model.runtime import Runtime
-from chesslm.model.sizes import DEFAULT_SIZE, training_flops
-from chesslm.model.store import load_model, save_model
-from chesslm.model.transformer import Transformer
-from chesslm.schema.fields import as_list
-from chesslm.schema.training import PretrainSettings
+from chesslm.store.writer import Folder
 from chesslm.train import checkpoints, debugging
 from chesslm.train.divergence import find_divergence
 from chesslm.train.learner import Learner

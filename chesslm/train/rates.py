@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from chesslm import commands
-from chesslm.folders.contract import Result, kind_of, read_config, read_result
-from chesslm.folders.moved import find_input
-from chesslm.folders.writer import Folder, write_folder
-from chesslm.measure import evaluate
-from chesslm.measure.scores import summarise
+from chesslm.config.training import PretrainSettings, RatesSettings, RlSettings, SftSettings
+from chesslm.eval import evaluate
+from chesslm.eval.scores import summarise
 from chesslm.model.runtime import Runtime
-from chesslm.schema.training import PretrainSettings, RatesSettings, RlSettings, SftSettings
+from chesslm.store.contract import Result, kind_of, read_config, read_result
+from chesslm.store.moved import find_input
+from chesslm.store.writer import Folder, write_folder
 from chesslm.tasks.policy import Policy, Sampling, trained_length
 from chesslm.utils import files
 from chesslm.utils.errors import Diverged, UserError

@@ -9,18 +9,18 @@ import torch
 from torch import Tensor
 
 from chesslm import domains
+from chesslm.config.training import SftSettings
 from chesslm.data.tables import read_parquet
 from chesslm.data.trace_store import TRACES, Example
 from chesslm.data.vocabulary import read_vocabulary
-from chesslm.folders.contract import read_manifest, read_result
-from chesslm.folders.result_fields import SftResult
-from chesslm.folders.writer import Folder
 from chesslm.model.batch import Batch, Group, within_budget
 from chesslm.model.card import SftSpent
 from chesslm.model.runtime import Runtime
 from chesslm.model.sizes import training_flops
-from chesslm.model.store import load_model, save_model
-from chesslm.schema.training import SftSettings
+from chesslm.model.weights import load_model, save_model
+from chesslm.store.contract import read_manifest, read_result
+from chesslm.store.result_fields import SftResult
+from chesslm.store.writer import Folder
 from chesslm.tasks.choosing import still_held_out
 from chesslm.tasks.policy import task_of
 from chesslm.train import debugging

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from chesslm.schema.training import MOST_STEPS, SftSettings
+from chesslm.config.training import MOST_STEPS, SftSettings
 from chesslm.utils.errors import UserError
 from chesslm.utils.seeds import seed_of
 

@@ -7,9 +7,11 @@ from pathlib import Path
 from tqdm import tqdm
 
 from chesslm import domains
-from chesslm.folders import index
-from chesslm.folders.code_history import describe, read_history
-from chesslm.folders.contract import (
+from chesslm.config.fields import as_list
+from chesslm.config.scoring import VerifySettings
+from chesslm.store import index
+from chesslm.store.code_history import describe, read_history
+from chesslm.store.contract import (
     SUMMARIES,
     digest_of,
     is_checkpoint,
@@ -20,9 +22,7 @@ from chesslm.folders.contract import (
     read_result,
     run_of_checkpoint,
 )
-from chesslm.folders.moved import locate_input
-from chesslm.schema.fields import as_list
-from chesslm.schema.scoring import VerifySettings
+from chesslm.store.moved import locate_input
 from chesslm.tasks.domain import Finding
 from chesslm.utils import files
 from chesslm.utils.errors import UserError

@@ -6,20 +6,20 @@ from pathlib import Path
 from typing import Any
 
 from chesslm import domains
-from chesslm.folders import index
-from chesslm.folders.contract import (
+from chesslm.config.fitting import DEFAULT_MARGIN
+from chesslm.eval.scores import summarise
+from chesslm.fit.fit import analyse
+from chesslm.fit.inputs import read_runs
+from chesslm.fit.questions import named
+from chesslm.model.card import NO_RL, read_card
+from chesslm.store import index
+from chesslm.store.contract import (
     is_checkpoint,
     is_done,
     read_config,
     read_manifest,
     read_result,
 )
-from chesslm.laws.fit import analyse
-from chesslm.laws.inputs import read_runs
-from chesslm.laws.questions import named
-from chesslm.measure.scores import summarise
-from chesslm.model.card import NO_RL, read_card
-from chesslm.schema.fitting import DEFAULT_MARGIN
 from chesslm.tasks.domain import Finding
 from chesslm.utils import files
 
@@ -128,7 +128,7 @@ def _agree(expected: Any, found: Any) -> bool:
 
 
 def _recompute_loss(path: Path, games: Path, settings: dict, reported: float) -> Finding:
-    from chesslm.measure.loss import mean_loss, validation_rows
+    from chesslm.eval.loss import mean_loss, validation_rows
 
     policy = _load(path, None, settings)
     loss = mean_loss(policy.model, policy.runtime, validation_rows(games, settings["val_tokens"]))
@@ -139,7 +139,7 @@ def _recompute_loss(path: Path, games: Path, settings: dict, reported: float) ->
 def _recompute_pass(
     path: Path, folder: Path, step: int | None, puzzles: Path, settings: dict, reported: float
 ) -> Finding:
-    from chesslm.measure.evaluate import score
+    from chesslm.eval.evaluate import score
     from chesslm.tasks.policy import Sampling
 
     policy = _load(folder, step, settings)
@@ -154,8 +154,8 @@ def _recompute_pass(
 
 
 def _load(folder: Path, step: int | None, settings: dict) -> Any:
+    from chesslm.config.hardware import RuntimeSettings
     from chesslm.model.runtime import Runtime
-    from chesslm.schema.hardware import RuntimeSettings
     from chesslm.tasks.policy import Policy
 
     return Policy(folder, Runtime(RuntimeSettings(precision=settings["precision"])), step)

@@ -26,10 +26,10 @@ import rust_pgn_reader_python_binding as rust_reader
 import zstandard
 
 from chesslm import commands
+from chesslm.config import overrides
 from chesslm.domains.chess.games.build_corpus import prepare_games
 from chesslm.domains.chess.puzzles.build_set import prepare_puzzles
-from chesslm.folders.writer import write_folder
-from chesslm.schema import overrides
+from chesslm.store.writer import write_folder
 
 GAMES, PUZZLES, ROUNDS = 200_000, 100_000, 5
 _EXPORT = "games/lichess-export-with-clocks.pgn.zst"

@@ -11,7 +11,7 @@ import torch
 
 from benchmarks import workloads
 from chesslm.model.huggingface import to_transformers
-from chesslm.model.sampler import Request, sample
+from chesslm.sampling.sampler import Request, sample
 
 SIZE, PROMPTS, SAMPLES, MAX_TOKENS, ROUNDS = "5m", 8, 16, 64, 2
 STOPS = [0, 1, 2]

@@ -11,12 +11,12 @@ import torch
 
 from chesslm.doctor.workloads import build_learner as build_learner
 from chesslm.domains.chess.rules.tokens import PRETRAIN_VOCAB_SIZE
-from chesslm.model.sampler import Request, sample
+from chesslm.sampling.sampler import Request, sample
 from chesslm.tasks.policy import RolloutGroup
-from chesslm.train import grpo, objectives
-from chesslm.train.checked import CheckedFunctions
 from chesslm.train.learner import Learner
 from chesslm.train.pretrain import next_token_update, pack_step
+from chesslm.train.rl import grpo, objectives
+from chesslm.train.rl.checked import CheckedFunctions
 
 
 def random_rows(lengths: Sequence[int] | np.ndarray) -> list[list[int]]:

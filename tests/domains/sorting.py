@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from chesslm.config.fields import Count, Input, Natural, WriterSettings
+from chesslm.config.training import TracesSettings
 from chesslm.data.shards import Corpus, ShardWriter
 from chesslm.data.trace_store import prompts_and_responses
-from chesslm.folders.contract import digest_of, read_result
-from chesslm.folders.result_fields import CorpusResult, ProblemSetResult
-from chesslm.folders.writer import Folder
-from chesslm.schema.fields import Count, Input, Natural, WriterSettings
-from chesslm.schema.training import TracesSettings
+from chesslm.store.contract import digest_of, read_result
+from chesslm.store.result_fields import CorpusResult, ProblemSetResult
+from chesslm.store.writer import Folder
 from chesslm.tasks.domain import DataCommand, Domain, Drawing, Finding, TraceFormat
 from chesslm.tasks.protocol import Outcome, Response, Task
 from chesslm.utils import files

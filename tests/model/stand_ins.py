@@ -9,8 +9,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from chesslm.model import decode_kernel, decoder, fast_paths
 from chesslm.model.runtime import GPU_PACING, Runtime
+from chesslm.sampling import decode_kernel, decoder, fast_paths
 
 GPU_PATHS = frozenset({"flash_attention", "decode_kernel", "cuda_graphs"})
 HAS_FSDP_ON_A_CPU = hasattr(torch.cpu.Stream, "record_event")

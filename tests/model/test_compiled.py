@@ -12,8 +12,8 @@ from torch.distributed.device_mesh import init_device_mesh
 
 from chesslm.model import parallel, transformer
 from chesslm.model.batch import Batch, Group
-from chesslm.model.probe import sharp_model
 from chesslm.model.sizes import Architecture
+from chesslm.sampling.probe import sharp_model
 from tests.model.stand_ins import flash_on_the_cpu, needs_fsdp_on_a_cpu
 
 

@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 import torch
 
-from chesslm.model import fast_paths
+from chesslm.config.hardware import RuntimeSettings
 from chesslm.model.batch import Batch, Group
 from chesslm.model.cpu import layers, matmul
 from chesslm.model.huggingface import to_transformers
-from chesslm.model.probe import sharp_model
 from chesslm.model.runtime import Runtime
-from chesslm.model.sampler import Request, sample
 from chesslm.model.sizes import SIZES, Architecture
 from chesslm.model.transformer import Block, Transformer
-from chesslm.schema.hardware import RuntimeSettings
+from chesslm.sampling import fast_paths
+from chesslm.sampling.probe import sharp_model
+from chesslm.sampling.sampler import Request, sample
 from chesslm.train.optimizers import orthogonalise
 
 SHAPES = {

@@ -12,16 +12,16 @@ from packaging.version import Version
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from chesslm.model import decode_kernel
-from chesslm.model.decoder import PAGE_SIZE
 from chesslm.model.sizes import SIZES
+from chesslm.sampling import decode_kernel
+from chesslm.sampling.decoder import PAGE_SIZE
 from tests.model.stand_ins import softmax_attention
 
 TRITON = Version(triton.__version__).release
 # Triton chooses its interpreter as it is imported, so this needs a process of its own.
 INTERPRET = """
 import sys, torch
-from chesslm.model.decode_kernel import attend_to_pages
+from chesslm.sampling.decode_kernel import attend_to_pages
 
 cases = torch.load(sys.argv[1])
 torch.save([(attend_to_pages(*case), *case[3:5]) for case in cases], sys.argv[1])

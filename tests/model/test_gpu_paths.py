@@ -6,17 +6,17 @@ import numpy as np
 import pytest
 import torch
 
-from chesslm.model import decode_kernel, decoder, paged
+from chesslm.config.hardware import RuntimeSettings
 from chesslm.model.attention import causal_attention
 from chesslm.model.batch import Batch, Group
 from chesslm.model.flash import FlashAttention
 from chesslm.model.huggingface import to_transformers
-from chesslm.model.kv_cache import _attend_part
 from chesslm.model.runtime import Runtime
-from chesslm.model.sampler import Request, sample
 from chesslm.model.transformer import Transformer
-from chesslm.model.wave import Wave
-from chesslm.schema.hardware import RuntimeSettings
+from chesslm.sampling import decode_kernel, decoder, paged
+from chesslm.sampling.kv_cache import _attend_part
+from chesslm.sampling.sampler import Request, sample
+from chesslm.sampling.wave import Wave
 from tests.model.stand_ins import GPU_PATHS, Operations, pretend_gpu
 from tests.model.test_sampler import PAUSES, make_requests
 

@@ -3,11 +3,11 @@ import pytest
 import torch
 from scipy import stats
 
+from chesslm.config.hardware import RuntimeSettings
 from chesslm.model.huggingface import to_transformers
 from chesslm.model.runtime import GPU_PACING, Runtime
-from chesslm.model.sampler import Request, sample
-from chesslm.model.wave import random_numbers
-from chesslm.schema.hardware import RuntimeSettings
+from chesslm.sampling.sampler import Request, sample
+from chesslm.sampling.wave import random_numbers
 from chesslm.utils.errors import UserError
 
 PAUSES = range(0, 85, 6)

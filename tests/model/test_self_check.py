@@ -5,10 +5,11 @@ import sys
 import pytest
 import torch
 
-from chesslm.model import decode_kernel, decoder, fast_paths, flash
+from chesslm.config.hardware import RuntimeSettings
+from chesslm.model import flash
 from chesslm.model.runtime import Runtime
 from chesslm.model.sizes import Architecture
-from chesslm.schema.hardware import RuntimeSettings
+from chesslm.sampling import decode_kernel, decoder, fast_paths
 from chesslm.utils.files import read_jsonl
 from tests.model import stand_ins
 from tests.model.stand_ins import GPU_PATHS
@@ -44,7 +45,7 @@ def replay_nothing(patch):
 
 
 def lack_triton(patch):
-    patch.setitem(sys.modules, "chesslm.model.decode_kernel", None)
+    patch.setitem(sys.modules, "chesslm.sampling.decode_kernel", None)
 
 
 @pytest.mark.parametrize(

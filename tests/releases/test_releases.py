@@ -16,9 +16,9 @@ import pytest
 
 import chesslm as package
 from chesslm import commands
-from chesslm.folders.contract import FORMAT_VERSION, digest_of
-from chesslm.schema import overrides
-from chesslm.schema.fields import WriterSettings
+from chesslm.config import overrides
+from chesslm.config.fields import WriterSettings
+from chesslm.store.contract import FORMAT_VERSION, digest_of
 from chesslm.utils.errors import UserError
 from chesslm.utils.files import read_json, read_jsonl, write_json
 

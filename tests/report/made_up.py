@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from chesslm.model.sizes import SIZES
-from chesslm.train.trouble import trouble_in
+from chesslm.train.rl.trouble import trouble_in
 from chesslm.utils.files import write_json
-from tests.laws.planted import true_level, true_loss
+from tests.fit.planted import true_level, true_loss
 from tests.puzzles import from_text
 
 # The scholar's mate, and the fool's twice.

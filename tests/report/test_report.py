@@ -10,9 +10,9 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from chesslm.folders import index
+from chesslm.store import index
 from chesslm.utils.files import read_json
-from tests.laws.planted import World, write_csv
+from tests.fit.planted import World, write_csv
 from tests.report.made_up import Study
 from tests.report.reading import point_at, table, traces
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from chesslm.folders.locks import locked
+from chesslm.store.locks import locked
 from chesslm.utils.errors import UserError
 from chesslm.utils.files import read_jsonl
 from tests.report.reading import table, traces

@@ -19,7 +19,7 @@ def watch(chesslm, monkeypatch, no_exports):
                 raise KeyboardInterrupt
 
         clock = SimpleNamespace(sleep=pause, monotonic=time.monotonic)
-        monkeypatch.setattr("chesslm.folders.watching.time", clock)
+        monkeypatch.setattr("chesslm.store.watching.time", clock)
         chesslm("report", watch=True, **keys)
 
     return run

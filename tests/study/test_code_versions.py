@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from chesslm import cli, load_study
-from chesslm.folders import code_history, writer
+from chesslm.store import code_history, writer
 from chesslm.study import launch, rerun
 from chesslm.utils.errors import Interrupted, UserError
 from chesslm.utils.files import read_json, write_json

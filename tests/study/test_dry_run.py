@@ -7,7 +7,7 @@ import pytest
 from chesslm import cli, commands
 from chesslm.study import dry_run
 from chesslm.study.graph import Graph
-from chesslm.study.site import Resources
+from chesslm.study.slurm.site import Resources
 from chesslm.study.timing import Timing
 from chesslm.utils.files import write_json
 

@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 from chesslm import cli
-from chesslm.study import controller, driver, jobs, slurm
-from chesslm.study.site import Resources, Site, read_site
+from chesslm.study.slurm import controller, driver, jobs, launcher
+from chesslm.study.slurm.site import Resources, Site, read_site
 from chesslm.utils.errors import UserError
 from chesslm.utils.files import read_json, write_json
 from tests.study.stand_in_slurm import BANNER, Job, StandInSlurm
@@ -66,7 +66,7 @@ class Cluster(StandInSlurm):
 def cluster(tmp_path, preset, monkeypatch, capsys):
     cluster = Cluster(tmp_path, preset, capsys)
     monkeypatch.setattr(controller, "subprocess", cluster)
-    monkeypatch.setattr(slurm, "_snapshot", lambda *_: tmp_path)
+    monkeypatch.setattr(launcher, "_snapshot", lambda *_: tmp_path)
     return cluster
 
 

@@ -10,9 +10,9 @@ import pytest
 import yaml
 
 from chesslm import cli
-from chesslm.study import jobs
-from chesslm.study.controller import Controller
-from chesslm.study.site import read_site
+from chesslm.study.slurm import jobs
+from chesslm.study.slurm.controller import Controller
+from chesslm.study.slurm.site import read_site
 from chesslm.utils.errors import UserError
 from chesslm.utils.files import read_json, read_jsonl
 

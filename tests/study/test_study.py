@@ -11,7 +11,7 @@ import pytest
 
 from chesslm import cli, commands
 from chesslm.domains.chess import chess_nodes
-from chesslm.folders.locks import locked
+from chesslm.store.locks import locked
 from chesslm.study import dry_run, launch
 from chesslm.study.costs import estimate
 from chesslm.study.graph import Graph

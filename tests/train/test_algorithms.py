@@ -13,12 +13,12 @@ import trl
 from chesslm import commands
 from chesslm.model.huggingface import to_transformers
 from chesslm.model.runtime import Runtime
-from chesslm.model.sampler import Request, sample
 from chesslm.model.transformer import Transformer
+from chesslm.sampling.sampler import Request, sample
 from chesslm.tasks.policy import RolloutGroup
-from chesslm.train import grpo, objectives
-from chesslm.train.checked import CheckedFunctions
 from chesslm.train.learner import Learner
+from chesslm.train.rl import grpo, objectives
+from chesslm.train.rl.checked import CheckedFunctions
 
 REWARDS = torch.tensor(
     [

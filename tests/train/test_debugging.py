@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from chesslm.folders.contract import digest_of, read_metrics
+from chesslm.store.contract import digest_of, read_metrics
 from chesslm.train.learner import Learner
 from chesslm.utils.errors import UserError
 from chesslm.utils.files import read_json, read_jsonl

@@ -9,11 +9,12 @@ import torch
 from chesslm import commands
 from chesslm.model.huggingface import to_transformers
 from chesslm.model.runtime import Runtime
-from chesslm.model.sampler import Request, sample
+from chesslm.sampling.sampler import Request, sample
 from chesslm.tasks.policy import Policy, RolloutGroup
-from chesslm.train import grpo, objectives, rl
-from chesslm.train.checked import CheckedFunctions
 from chesslm.train.learner import Learner
+from chesslm.train.rl import grpo, objectives
+from chesslm.train.rl.checked import CheckedFunctions
+from chesslm.train.rl.step import RlRun
 from chesslm.utils.errors import UserError
 from chesslm.utils.files import read_json, read_jsonl
 from tests.puzzles import from_text
@@ -147,7 +148,7 @@ def test_more_steps_go_on_exactly(chesslm, finetuned, puzzles, tmp_path):
 
 def test_a_pass_meets_each_training_puzzle_once(finetuned, puzzles):
     words = [f"init={finetuned}", f"puzzles={puzzles}", "out=.", "prompts=7"]
-    run = rl.RlRun(commands.parse("rl", words), None)
+    run = RlRun(commands.parse("rl", words), None)
     met = [problem for step in range(100) for problem in run.draw_problems(step)]
     count = read_json(puzzles / "result.json")["train"]
     assert len(set(met[:count])) == len(set(met[count : 2 * count])) == count
@@ -160,7 +161,7 @@ def test_no_two_groups_share_their_random_numbers(
     chesslm, finetuned, puzzles, tmp_path, monkeypatch
 ):
     seeds, attempt = [], Policy.attempt
-    monkeypatch.setattr(rl.RlRun, "validate", lambda *_: {})
+    monkeypatch.setattr(RlRun, "validate", lambda *_: {})
     monkeypatch.setattr(Policy, "attempt", lambda *a: seeds.extend(a[3]) or attempt(*a))
     for seed in (0, 1):
         keys = {"init": finetuned, "puzzles": puzzles, "steps": 2, "seed": seed, **SMALL}

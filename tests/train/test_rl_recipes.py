@@ -11,8 +11,8 @@ from chesslm import commands
 from chesslm.study.graph import Graph
 from chesslm.tasks import rewards
 from chesslm.tasks.policy import Policy
-from chesslm.train import grpo
-from chesslm.train.trouble import TroubleWatch
+from chesslm.train.rl import grpo
+from chesslm.train.rl.trouble import TroubleWatch
 from chesslm.utils.errors import UserError
 from chesslm.utils.files import read_json, read_jsonl
 

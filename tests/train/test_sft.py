@@ -6,9 +6,9 @@ import torch
 from chesslm.domains.chess.puzzles.puzzle import load_puzzles
 from chesslm.domains.chess.rules import tokens
 from chesslm.domains.chess.rules.tokens import to_uci
-from chesslm.measure import evaluate
+from chesslm.eval import evaluate
 from chesslm.model.huggingface import to_transformers
-from chesslm.model.store import load_model
+from chesslm.model.weights import load_model
 from chesslm.tasks.policy import task_of
 from chesslm.train import rates
 from chesslm.train.sft import pack_examples

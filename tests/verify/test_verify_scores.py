@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from chesslm.domains.chess.puzzles.puzzle import load_puzzles
-from chesslm.folders.writer import hash_data
+from chesslm.store.writer import hash_data
 from chesslm.utils import files
 from chesslm.utils.errors import UserError
 

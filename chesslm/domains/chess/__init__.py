@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from chesslm.config.training import TracesSettings
 from chesslm.data.vocabulary import Vocabulary
 from chesslm.domains.chess.puzzles.puzzle import RATING_RANGES, Puzzle, stream_puzzles
 from chesslm.domains.chess.rules import tokens
 from chesslm.domains.chess.settings import GamesSettings, PuzzlesSettings, UciSettings
-from chesslm.folders.contract import kind_of
-from chesslm.schema.training import TracesSettings
+from chesslm.store.contract import kind_of
 from chesslm.tasks.domain import (
     Analysis,
     Command,
@@ -31,8 +31,8 @@ from chesslm.tasks.protocol import Stop
 from chesslm.utils.lazy import lazy
 
 if TYPE_CHECKING:
+    from chesslm.config.studies import StudySettings
     from chesslm.model.runtime import Runtime
-    from chesslm.schema.studies import StudySettings
     from chesslm.study.data_nodes import DataNodes
     from chesslm.study.node import Nodes
 

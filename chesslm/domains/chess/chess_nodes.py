@@ -5,7 +5,7 @@ from typing import Any
 
 from chesslm.domains.chess.rules.tokens import PRETRAIN_VOCAB_SIZE
 from chesslm.domains.chess.settings import PuzzlesSettings
-from chesslm.folders.contract import is_done, kind_of, read_result
+from chesslm.store.contract import is_done, kind_of, read_result
 from chesslm.study.data_nodes import DataNodes
 from chesslm.study.node import Node
 from chesslm.utils import files

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from chesslm.domains.chess.rules.tokens import CAPTURE, END_THINK, THINK, without_marks
-from chesslm.measure.token_tree import ROOT, TokenTree, tree_logprobs
+from chesslm.eval.token_tree import ROOT, TokenTree, tree_logprobs
 from chesslm.model.runtime import Runtime
 from chesslm.model.transformer import Transformer
 from chesslm.tasks.policy import Policy

@@ -13,7 +13,7 @@ from chesslm.domains.chess.rules.position import Position
 from chesslm.domains.chess.rules.tokens import CALL_ENV, EOS, MAX_MOVE_TOKENS, MOVE, to_uci
 from chesslm.domains.chess.task import ChessTask
 from chesslm.model.runtime import Runtime
-from chesslm.model.sampler import Request, sample
+from chesslm.sampling.sampler import Request, sample
 from chesslm.tasks.loaded import LoadedModel
 from chesslm.tasks.protocol import Stop
 from chesslm.tasks.shown import SideBySide, explanation_card

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from chesslm.schema.fields import (
+from chesslm.config.fields import (
     OPERATIONAL,
     PATH,
     Count,
@@ -21,7 +21,7 @@ from chesslm.schema.fields import (
     WriterSettings,
     as_list,
 )
-from chesslm.schema.hardware import RuntimeSettings
+from chesslm.config.hardware import RuntimeSettings
 
 
 def _expand_months(spans: list[str]) -> list[str]:

@@ -17,6 +17,7 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from chesslm.config.training import TracesSettings
 from chesslm.domains.chess.puzzles.puzzle import Puzzle, load_puzzles
 from chesslm.domains.chess.rules import tokens
 from chesslm.domains.chess.rules.position import Position
@@ -30,7 +31,6 @@ from chesslm.domains.chess.rules.tokens import (
     SEPARATOR,
     THINK,
 )
-from chesslm.schema.training import TracesSettings
 from chesslm.tasks.protocol import Answers, Likelihood, Outcome, Response, Stop, Task
 
 if TYPE_CHECKING:

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from chesslm.config.training import TracesSettings
 from chesslm.data.vocabulary import Vocabulary
 from chesslm.domains.math.settings import TEST_TABLES, ProblemsSettings, TextSettings
 from chesslm.domains.math.tokenizer import Tokenizer, stored_documents, tokenizer_of
-from chesslm.folders.contract import kind_of
-from chesslm.schema.training import TracesSettings
+from chesslm.store.contract import kind_of
 from chesslm.tasks.domain import (
     DataCommand,
     Domain,
@@ -29,9 +29,9 @@ from chesslm.tasks.protocol import Stop
 from chesslm.utils.lazy import lazy
 
 if TYPE_CHECKING:
+    from chesslm.config.studies import StudySettings
     from chesslm.domains.math.problems import MathProblem
     from chesslm.model.card import ModelCard
-    from chesslm.schema.studies import StudySettings
     from chesslm.study.data_nodes import DataNodes
     from chesslm.study.node import Nodes
 

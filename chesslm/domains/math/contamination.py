@@ -10,7 +10,7 @@ from chesslm.data.trace_store import prompts_and_responses
 from chesslm.domains.math.ngrams import Ngrams
 from chesslm.domains.math.problems import held_out_ngrams, load_problems
 from chesslm.domains.math.tokenizer import stored_documents, tokenizer_of
-from chesslm.folders.contract import kind_of, read_result
+from chesslm.store.contract import kind_of, read_result
 from chesslm.tasks.domain import Finding
 
 

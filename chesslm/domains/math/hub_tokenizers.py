@@ -7,10 +7,10 @@ from typing import Any
 import tokenizers
 import transformers
 
+from chesslm.config.fields import as_list
 from chesslm.data.vocabulary import Vocabulary
 from chesslm.domains.math.tokenizer import QUESTION, load_vocabulary
 from chesslm.exchange.token_lists import beginning_with
-from chesslm.schema.fields import as_list
 
 
 def to_tokenizer(vocabulary: Vocabulary) -> Any:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from chesslm.domains.math.settings import ProblemsSettings
-from chesslm.folders.contract import kind_of
+from chesslm.store.contract import kind_of
 from chesslm.study.data_nodes import DataNodes
 from chesslm.study.node import Node
 from chesslm.utils.errors import UserError

@@ -20,8 +20,8 @@ from chesslm.domains.math.answers import marked_answer
 from chesslm.domains.math.arithmetic import word_problems
 from chesslm.domains.math.ngrams import Ngrams
 from chesslm.domains.math.settings import ProblemsSettings
-from chesslm.folders.contract import Result, read_result
-from chesslm.folders.writer import Folder
+from chesslm.store.contract import Result, read_result
+from chesslm.store.writer import Folder
 from chesslm.utils import files
 from chesslm.utils.errors import UserError
 from chesslm.utils.seeds import seed_of

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from chesslm.schema.fields import (
+from chesslm.config.fields import (
     PATH,
     Count,
     Inputs,

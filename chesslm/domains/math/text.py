@@ -19,8 +19,8 @@ from chesslm.domains.math.ngrams import Ngrams
 from chesslm.domains.math.problems import held_out_ngrams
 from chesslm.domains.math.settings import TextSettings
 from chesslm.domains.math.tokenizer import Tokenizer, load_vocabulary, train_vocabulary
-from chesslm.folders.contract import Result, digest_of, read_result
-from chesslm.folders.writer import Folder
+from chesslm.store.contract import Result, digest_of, read_result
+from chesslm.store.writer import Folder
 from chesslm.utils import files
 from chesslm.utils.errors import UserError
 

@@ -7,8 +7,8 @@ from torch import Tensor
 from chesslm.model.cpu.kernels import kernel, prange
 from chesslm.model.cpu.tiles import MASKED, TILE, multiply, new_tile, softmax, transpose
 from chesslm.model.cpu.vectors import LANES, broadcast, full, load, store, total
-from chesslm.model.kv_cache import KvCache
 from chesslm.model.transformer import Attention
+from chesslm.sampling.kv_cache import KvCache
 from chesslm.utils.jit import called, compiled
 
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from chesslm.domains.chess.rules import tokens
-from chesslm.measure.answer_counts import AnswerCounts
+from chesslm.eval.answer_counts import AnswerCounts
 from chesslm.model.huggingface import to_transformers
 from chesslm.tasks.policy import RolloutGroup
 from tests.puzzles import LEGAL, chess_task, from_text, make_puzzle

@@ -15,7 +15,7 @@ from chesslm.domains.math.answers import final_answer, is_same
 from chesslm.domains.math.ngrams import Ngrams
 from chesslm.domains.math.problems import load_problems
 from chesslm.domains.math.tokenizer import Tokenizer
-from chesslm.folders.contract import digest_of
+from chesslm.store.contract import digest_of
 from chesslm.utils.errors import UserError
 
 QUESTION = (

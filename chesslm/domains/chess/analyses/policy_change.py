@@ -12,9 +12,9 @@ from scipy import special
 from chesslm.domains.chess.move_policy import Question, move_policies
 from chesslm.domains.chess.rules.position import Position
 from chesslm.domains.chess.task import starts_right
-from chesslm.measure.analyze import Subject, solved
-from chesslm.measure.intervals import Figures, mean, resampled, share
-from chesslm.measure.scores import pass_at_k, powers_up_to
+from chesslm.eval.analyze import Subject, solved
+from chesslm.eval.intervals import Figures, mean, resampled, share
+from chesslm.eval.scores import pass_at_k, powers_up_to
 from chesslm.tasks.policy import RolloutGroup
 from chesslm.utils.errors import UserError
 

@@ -14,9 +14,9 @@ from chesslm.domains.chess.analyses.voting import ballots, vote_accuracy
 from chesslm.domains.chess.rules.tokens import CALL_ENV, SEPARATOR, without_marks
 from chesslm.domains.chess.task import starts_right
 from chesslm.domains.chess.traces.self_check import read_reflection
-from chesslm.measure.analyze import Subject, solved
-from chesslm.measure.intervals import Figures, mean, share
-from chesslm.measure.scores import powers_up_to
+from chesslm.eval.analyze import Subject, solved
+from chesslm.eval.intervals import Figures, mean, share
+from chesslm.eval.scores import powers_up_to
 from chesslm.tasks.policy import RolloutGroup
 from chesslm.utils.errors import UserError
 

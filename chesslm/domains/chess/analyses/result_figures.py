@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from chesslm.domains.chess.analyses import result_tables
-from chesslm.folders.contract import Result
-from chesslm.measure.scores import powers_up_to
+from chesslm.eval.scores import powers_up_to
 from chesslm.report.analysis_sections import about, estimate, words
 from chesslm.report.figure import INK, Axis, Figure, Series, reference_line, side_by_side
 from chesslm.report.plots import COLOURS, LOSS
 from chesslm.report.tabulate import Table
+from chesslm.store.contract import Result
 
 Items = Iterator[Figure | Table]
 _ACCURACY = Axis("Accuracy (pass@1)", "percent", includes=[0])

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from chesslm.domains.chess.analyses import TREE_COUNTS
-from chesslm.folders.contract import Result
 from chesslm.report.analysis_sections import about, estimate, table_of, words
 from chesslm.report.tabulate import Table
+from chesslm.store.contract import Result
 
 
 def sharpening(results: Sequence[Result]) -> Table:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from chesslm.measure.intervals import FEWEST_TO_RESAMPLE, Figures, resampled, share
+from chesslm.eval.intervals import FEWEST_TO_RESAMPLE, Figures, resampled, share
 
 _MOST_SKILLS = 4  # puzzles that need more are counted with these
 _FEWEST_PUZZLES = 5  # to measure a skill on its own

@@ -12,8 +12,8 @@ from chesslm.domains.chess.puzzles.motifs import RULES
 from chesslm.domains.chess.puzzles.puzzle import SPLITS, Puzzle, stream_puzzles
 from chesslm.domains.chess.puzzles.skill_labels import fine_skills_of, is_labelled, label_by_rule
 from chesslm.domains.chess.traces.exemplars import Shown, named_skill
-from chesslm.measure.analyze import Subject, solved
-from chesslm.measure.intervals import Figures, mean, share
+from chesslm.eval.analyze import Subject, solved
+from chesslm.eval.intervals import Figures, mean, share
 from chesslm.tasks.choosing import needs, subset
 
 _RULE_CHECKS = 5000

@@ -28,8 +28,8 @@ from chesslm.domains.chess.rules.tokens import (
 )
 from chesslm.domains.chess.task import starts_right
 from chesslm.domains.chess.traces.search_tree import Line
-from chesslm.measure.analyze import Subject, puzzle_means, solved, with_change
-from chesslm.measure.intervals import Figures, mean, share
+from chesslm.eval.analyze import Subject, puzzle_means, solved, with_change
+from chesslm.eval.intervals import Figures, mean, share
 from chesslm.tasks.policy import RolloutGroup
 from chesslm.utils.errors import UserError
 

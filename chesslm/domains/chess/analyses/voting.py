@@ -7,8 +7,8 @@ import numpy as np
 
 from chesslm.domains.chess.rules.tokens import without_marks
 from chesslm.domains.chess.task import starts_right
-from chesslm.measure.analyze import Subject, solved
-from chesslm.measure.intervals import Figures, mean, resampled, share
+from chesslm.eval.analyze import Subject, solved
+from chesslm.eval.intervals import Figures, mean, resampled, share
 
 _CONFIDENCE_BINS = 5
 

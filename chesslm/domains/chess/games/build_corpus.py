@@ -30,8 +30,8 @@ from chesslm.domains.chess.puzzles.puzzle import held_out_keys
 from chesslm.domains.chess.rules.keys import KeySet
 from chesslm.domains.chess.rules.tokens import PRETRAIN_VOCAB_SIZE
 from chesslm.domains.chess.settings import GamesSettings
-from chesslm.folders.contract import digest_of, kind_of, read_result
-from chesslm.folders.writer import Folder
+from chesslm.store.contract import digest_of, kind_of, read_result
+from chesslm.store.writer import Folder
 from chesslm.utils import files
 from chesslm.utils.errors import UserError
 from chesslm.utils.threads import ordered_map

@@ -12,7 +12,7 @@ from chesslm.domains.chess.games.game_batch import GameBatch, stored_batches
 from chesslm.domains.chess.games.game_tables import game_columns, parquet_games, text_table_games
 from chesslm.domains.chess.games.layouts import find_layout
 from chesslm.domains.chess.games.readers import Source, pgn_batches, up_to_cut
-from chesslm.folders.contract import kind_of, read_result
+from chesslm.store.contract import kind_of, read_result
 from chesslm.utils.errors import UserError
 
 # Beside PGN or Parquet, other files are most often notes, puzzles or the same games again.

@@ -32,8 +32,8 @@ from chesslm.domains.chess.puzzles.puzzle import SPLITS
 from chesslm.domains.chess.puzzles.selection import choose
 from chesslm.domains.chess.rules.keys import KeySet, fractions, joined, line_keys
 from chesslm.domains.chess.settings import PuzzlesSettings
-from chesslm.folders.contract import kind_of, read_result
-from chesslm.folders.writer import Folder
+from chesslm.store.contract import kind_of, read_result
+from chesslm.store.writer import Folder
 from chesslm.utils import files
 from chesslm.utils.errors import UserError
 

@@ -20,7 +20,7 @@ from chesslm.domains.chess.rules.mates import first_mate
 from chesslm.domains.chess.rules.position import Position
 from chesslm.domains.chess.rules.tokens import MATE, piece_and_target, split_moves
 from chesslm.domains.chess.settings import PuzzlesSettings
-from chesslm.folders.contract import read_result
+from chesslm.store.contract import read_result
 from chesslm.utils.errors import UserError
 from chesslm.utils.threads import ordered_map
 

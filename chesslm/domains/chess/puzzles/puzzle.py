@@ -12,7 +12,7 @@ import numpy as np
 from chesslm.data import tables
 from chesslm.data.tables import split_file
 from chesslm.domains.chess.rules.tokens import split_moves, to_uci
-from chesslm.folders.contract import read_result
+from chesslm.store.contract import read_result
 from chesslm.utils.errors import UserError
 
 SPLITS = ("train", "val", "test")

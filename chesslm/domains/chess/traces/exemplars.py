@@ -10,11 +10,11 @@ from typing import Literal
 
 import numpy as np
 
+from chesslm.config.training import TracesSettings
 from chesslm.data.vocabulary import Vocabulary
 from chesslm.domains.chess.puzzles.puzzle import Puzzle, load_puzzles
 from chesslm.domains.chess.rules.tokens import BOS, END_THINK, FIRST_SKILL, SEPARATOR, SKILLS
 from chesslm.domains.chess.task import ChessTask, answer
-from chesslm.schema.training import TracesSettings
 from chesslm.tasks.choosing import needs
 from chesslm.tasks.protocol import Response
 from chesslm.utils.seeds import seed_of

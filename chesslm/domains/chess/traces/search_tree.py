@@ -6,14 +6,14 @@ from itertools import compress
 
 import numpy as np
 
+from chesslm.config.training import TracesSettings
 from chesslm.domains.chess.puzzles.puzzle import Puzzle, held_out_keys
 from chesslm.domains.chess.rules.keys import KeySet, joined
 from chesslm.domains.chess.rules.position import Position
 from chesslm.domains.chess.rules.tokens import EOS, MAX_MOVE_TOKENS, without_marks
 from chesslm.domains.chess.task import ChessTask, after_thinking
 from chesslm.model.runtime import Runtime
-from chesslm.model.sampler import Request, sample
-from chesslm.schema.training import TracesSettings
+from chesslm.sampling.sampler import Request, sample
 from chesslm.tasks.policy import Policy, in_chunks
 from chesslm.tasks.protocol import Response
 from chesslm.utils.errors import UserError

@@ -10,6 +10,7 @@ import functools
 import logging
 from collections.abc import Sequence
 
+from chesslm.config.training import TracesSettings
 from chesslm.domains.chess.puzzles.puzzle import Puzzle, held_out_keys
 from chesslm.domains.chess.rules.keys import KeySet, joined
 from chesslm.domains.chess.rules.position import Position
@@ -26,7 +27,6 @@ from chesslm.domains.chess.rules.tokens import (
 )
 from chesslm.domains.chess.task import ChessTask, answer, starts_right
 from chesslm.model.runtime import Runtime
-from chesslm.schema.training import TracesSettings
 from chesslm.tasks.policy import Policy, Sampling
 from chesslm.tasks.protocol import Response
 from chesslm.utils.seeds import seed_of

@@ -16,9 +16,9 @@ from chesslm.domains.chess.move_policy import move_logprobs
 from chesslm.domains.chess.rules import tokens
 from chesslm.domains.chess.rules.position import Position, from_uci
 from chesslm.domains.chess.rules.pychess import board_after
-from chesslm.measure import intervals
+from chesslm.eval import intervals
 from chesslm.model.huggingface import to_transformers
-from chesslm.model.sampler import Rollout
+from chesslm.sampling.sampler import Rollout
 from chesslm.tasks.policy import RolloutGroup
 from tests.puzzles import LEGAL, chess_task, from_text, make_puzzle
 

@@ -15,7 +15,7 @@ from chesslm import commands
 from chesslm.domains.chess import lichess
 from chesslm.domains.chess.games import build_corpus as games_module
 from chesslm.domains.chess.games import readers
-from chesslm.folders.contract import read_result
+from chesslm.store.contract import read_result
 from chesslm.study.graph import Graph
 from chesslm.utils.errors import UserError
 

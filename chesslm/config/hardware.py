@@ -1,0 +1,47 @@
+"""Settings shared by every command that runs a model. See `conf/_runtime.yaml`. Also `doctor`'s."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator
+
+from chesslm.config.fields import OPERATIONAL, Count, Positive, Settings, WriterSettings, as_list
+from chesslm.model.sizes import SIZES
+
+
+def _known_size(name: str) -> str:
+    if name not in SIZES:
+        raise ValueError(f"choose from {', '.join(SIZES)}")
+    return name
+
+
+def _known_part(name: str) -> str:
+    stage, _, size = name.partition("/")
+    if name != "stages" and not (stage in ("pretrain", "sft", "rl") and size in SIZES):
+        raise ValueError("give stages, or pretrain, sft or rl and a size, as in rl/50m")
+    return name
+
+
+def _lower(value: Any) -> str:
+    return str(value).lower()
+
+
+Size = Annotated[str, BeforeValidator(_lower), AfterValidator(_known_size)]
+Part = Annotated[str, BeforeValidator(_lower), AfterValidator(_known_part)]
+
+
+class RuntimeSettings(Settings):
+    device: Annotated[Literal["auto", "cpu", "cuda"], OPERATIONAL] = "auto"
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    compile: Annotated[bool | None, OPERATIONAL] = None
+    kernels: Annotated[bool, OPERATIONAL] = True
+    cuda_graphs: Annotated[bool, OPERATIONAL] = True
+    threads: Annotated[Count | None, OPERATIONAL] = None
+    micro_tokens: Annotated[Count | None, OPERATIONAL] = None
+    cache_tokens: Annotated[Count | None, OPERATIONAL] = None
+
+
+class DoctorSettings(WriterSettings, RuntimeSettings):
+    always_reruns = True
+
+    parts: Annotated[list[Part], BeforeValidator(as_list)]
+    minutes: Positive

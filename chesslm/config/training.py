@@ -1,0 +1,235 @@
+"""The keys of `traces`, `pretrain`, `sft`, `rl` and `rates`."""
+
+import dataclasses
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from chesslm.config import algorithms
+from chesslm.config.fields import (
+    GROWS,
+    OPERATIONAL,
+    Combinations,
+    Count,
+    Factor,
+    FactorOrZero,
+    Function,
+    Input,
+    Inputs,
+    Natural,
+    NonNegative,
+    OptionalInput,
+    Positive,
+    Share,
+    Temperature,
+    TrackedSettings,
+)
+from chesslm.config.hardware import RuntimeSettings, Size
+from chesslm.model.sizes import DEFAULT_SIZE, SIZES, Architecture
+
+_PROFILED_STEPS = 3  # for profile=true
+MOST_STEPS = 10**8  # more is a typo: at 10 steps a second, these take four months
+
+
+class TracesSettings(TrackedSettings, RuntimeSettings):
+    init: OptionalInput
+    puzzles: Input
+    format: Function
+    examples: Count | None
+    choose: Literal["random", "skill_mix"]
+    hold_out: Combinations
+    first_moves: Count
+    lines: Annotated[float, Field(ge=1)]
+    plies: Annotated[float, Field(ge=1)]
+    marks: bool
+    wrong_share: Share
+    train_on_errors: bool
+    seed: Natural
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if self.choose == "skill_mix" and not self.examples:
+            raise ValueError("choose=skill_mix needs examples=.")
+        return self
+
+
+def _as_steps(value: Any) -> Any:
+    if isinstance(value, bool):
+        return _PROFILED_STEPS if value else None
+    return value
+
+
+def _warmup_warnings(unit: str, warmup: int | None, length: int) -> list[str]:
+    if not warmup or warmup <= length:
+        return []
+    return [
+        f"warmup_{unit}={warmup:,} is more than {unit}={length:,}, so the warmup never ends. "
+        f"The learning rate stays at or below {100 * length / warmup:.3g}% of lr."
+    ]
+
+
+class TrainSettings(TrackedSettings, RuntimeSettings):
+    uses_all_ranks = saves_progress = True
+
+    optimizer: Literal["adamw", "muon"]
+    lr: Factor
+    weight_decay: FactorOrZero
+    grad_clip: Positive
+    seed: Annotated[Natural, Field(lt=2**64)]
+    checkpoint_every: Annotated[Count | None, OPERATIONAL]
+    checkpoint_minutes: Annotated[Positive | None, OPERATIONAL]
+    profile: Annotated[Count | None, BeforeValidator(_as_steps), OPERATIONAL]
+    overfit: bool
+
+
+class PretrainSettings(TrainSettings):
+    games: Input
+    init: OptionalInput
+    model: Size | None
+    layers: Count | None
+    width: Count | None
+    ffn: Count | None
+    heads: Count | None
+    kv_heads: Count | None
+    head_size: Annotated[int, Field(gt=0, multiple_of=2)] | None  # RoPE rotates pairs
+    tokens: Count
+    batch_tokens: Count
+    context: Count
+    packing: Literal["games", "aligned", "windows"]
+    schedule: Literal["cooldown", "constant", "cosine"]
+    warmup_tokens: Natural | None
+    cooldown_share: Annotated[float, Field(gt=0, le=1)]
+    max_epochs: Annotated[Count, OPERATIONAL]  # it only decides whether a run is refused
+    val_tokens: Count
+    eval_every: Annotated[Count | None, OPERATIONAL]
+    target_loss: Positive | None
+    lr_from: OptionalInput
+    fsdp: Annotated[bool, OPERATIONAL]
+
+    @model_validator(mode="after")
+    def _is_sound(self) -> Self:
+        if self.target_loss and self.schedule != "cooldown":
+            raise ValueError("target_loss= needs schedule=cooldown.")
+        if self.target_loss and (self.profile or self.overfit):
+            raise ValueError("With profile= or overfit=, give target_loss=null.")
+        if self.tokens / self.batch_tokens > MOST_STEPS:
+            raise ValueError(f"That is over {MOST_STEPS:,} steps: lower tokens=.")
+        if self.model or not self.init:
+            self.architecture()
+        return self
+
+    def warnings(self) -> list[str]:
+        is_trunk = self.schedule == "constant"  # a later segment may end its warmup
+        return [] if is_trunk else _warmup_warnings("tokens", self.warmup_tokens, self.tokens)
+
+    def shape_changes(self) -> dict[str, Any]:
+        keys = ("layers", "width", "ffn", "heads", "kv_heads", "head_size")
+        return {key: getattr(self, key) for key in keys if getattr(self, key)}
+
+    def architecture(self) -> Architecture:
+        """The named size, with the parts that these keys replace."""
+        size, changes = SIZES[self.model or DEFAULT_SIZE], self.shape_changes()
+        if self.heads and size.kv_heads == size.heads:  # a size without GQA stays without it
+            changes.setdefault("kv_heads", self.heads)
+        shape = dataclasses.replace(size, **changes)
+        if shape.heads % shape.kv_heads:
+            raise ValueError(
+                f"{shape.heads} heads cannot share {shape.kv_heads} KV heads equally. "
+                "Give a kv_heads= that divides heads=."
+            )
+        return shape
+
+
+class SftSettings(TrainSettings):
+    init: Input
+    traces: Input
+    epochs: Count
+    tokens: Count | None
+    batch_examples: Count
+    context: Count
+    warmup_share: Annotated[float, Field(ge=0, lt=1)]
+    final_lr_share: Share
+    new_token_spread: Factor | None
+    lr_from: OptionalInput
+    fsdp: Annotated[bool, OPERATIONAL]
+
+    @model_validator(mode="after")
+    def _can_end(self) -> Self:
+        if not self.tokens and self.epochs > MOST_STEPS:
+            raise ValueError(f"That is over {MOST_STEPS:,} steps: lower epochs=.")
+        return self
+
+
+class RlSettings(TrainSettings):
+    init: Input
+    puzzles: Input
+    steps: Annotated[Count, GROWS]
+    max_rollouts: Count | None
+    prompts: Count
+    hold_out: Combinations
+    group_size: Annotated[int, Field(ge=2)]
+    temperature: Temperature
+    max_new_tokens: Count
+    reward: Function
+    shuffle_rewards: bool | Literal["group"]
+    algorithm: str
+    advantage: Function
+    policy_loss: Function
+    ratio: Literal["token", "sequence"]
+    clip: Factor
+    clip_high: Factor | None
+    loss_average: Literal["token", "sequence", "prompt", "constant", "sum", "accepted"]
+    dynamic_sampling: bool
+    mini_batches: Count
+    sampling_rounds: Count
+    pass_k: Count
+    kl_coef: NonNegative
+    entropy_coef: NonNegative
+    updates: Count
+    warmup_steps: Natural
+    full_lr_groups: Count | None
+    lr_from: OptionalInput
+    eval_every: Count
+    eval_puzzles: Count | None
+    eval_samples: Count
+    inspect_every: Annotated[Count, OPERATIONAL]
+    keep_optimizer: bool
+    branch: OptionalInput
+    step: Natural | None
+
+    @classmethod
+    def filled_in(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return algorithms.filled_in(values)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_filled_in(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return cls.filled_in(values)
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.advantage == "pass_at_k" and self.pass_k >= self.group_size:
+            raise ValueError(f"pass_k={self.pass_k} must be below group_size={self.group_size}.")
+        if (self.branch is None) != (self.step is None):
+            raise ValueError("branch= and step= go together. The length of a run is steps=.")
+        if self.step and self.step >= self.steps:
+            raise ValueError(f"steps={self.steps} counts from 0: it must exceed step={self.step}.")
+        return self
+
+    def warnings(self) -> list[str]:
+        return _warmup_warnings("steps", self.warmup_steps, self.steps)
+
+    def learns_without_advantage(self) -> bool:
+        """Whether a group with no advantage may still have a gradient, and so cannot be skipped."""
+        return bool(self.kl_coef or self.entropy_coef or "policy_loss" in self.user_functions())
+
+
+class RatesSettings(TrackedSettings, RuntimeSettings):
+    saves_progress = True
+
+    trials: Annotated[Inputs, Field(min_length=2)]
+    puzzles: OptionalInput
+    widen: Natural
+    samples: Count
+    max_new_tokens: Count | None
+    limit: Count | None

@@ -1,0 +1,124 @@
+"""`chesslm eval`: pass@k and what went wrong, overall and by source, difficulty and skill."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from chesslm import domains
+from chesslm.config.scoring import EvalSettings
+from chesslm.eval.answer_counts import AnswerCounts
+from chesslm.eval.coverage import add_coverage
+from chesslm.eval.scores import Score, flatten, summarise
+from chesslm.model.card import NO_RL, read_card
+from chesslm.model.runtime import Runtime
+from chesslm.store.contract import Result, read_result
+from chesslm.store.writer import Folder
+from chesslm.tasks.policy import Policy, RolloutGroup, Sampling, task_of, trained_length
+from chesslm.tasks.protocol import Problem, Task
+from chesslm.utils import files, ranks
+
+_GROUPS_AT_ONCE = 512
+
+
+def evaluate(settings: EvalSettings, folder: Folder) -> Result:
+    runtime = Runtime(settings)
+    if ranks.world_size() > 1:
+        from chesslm.model import parallel  # Lightning is slow to import
+
+        parallel.launch(runtime)
+    length = settings.max_new_tokens or trained_length([settings.init])
+    sampling = Sampling(settings.samples, settings.temperature, length)
+    steps, curve, lines = _steps(settings), [], []
+    counts = _count_answers(settings)
+    with folder.metrics() as record:
+        for step in steps:
+            policy = Policy(settings.init, runtime, step)
+            problems = policy.load_problems(
+                settings.puzzles, settings.split, settings.limit, settings.source
+            )
+            # Likelihoods cost over half as much as the rollouts, so only a run's ends get them.
+            is_end = step in (steps[0], steps[-1])
+            scores = _full_scores(policy, problems, sampling, settings.seed, counts, is_end)
+            if settings.step == "all" and step == 0 and settings.coverage_k:
+                add_coverage(scores, policy, problems, sampling, settings)
+            where = (policy.card.rl or NO_RL).to_json()
+            weights = {"weights_sha256": policy.card.weights_sha256}
+            curve.append(where | weights | summarise(scores))
+            lines += [json.dumps({"step": where["step"], **line}) + "\n" for line in scores]
+            record(where | flatten(curve[-1], settings.split))
+    if ranks.is_main():
+        files.write_text(folder.path / "scores.jsonl", "".join(lines))
+    return curve[-1] | {
+        "split": settings.split,
+        "samples": settings.samples,
+        "max_new_tokens": length,
+        "precision": runtime.precision,
+        "fast_paths": runtime.fast_paths(),
+        "fixed_answers": counts.fixed,
+        "uses_the_rules": [key for key in ["legal_move_accuracy"] if key in curve[-1]],
+        **policy.caveats(settings.puzzles),
+        **({"curve": curve} if settings.step == "all" else {}),
+    }
+
+
+def score(
+    policy: Policy, problems: Sequence[Problem], sampling: Sampling, seed: int
+) -> list[Score]:
+    """Only what sampling tells, which is all that training needs for its validation."""
+    return [_score_of(policy.task, group) for group in _attempts(policy, problems, sampling, seed)]
+
+
+def _full_scores(
+    policy: Policy,
+    problems: Sequence[Problem],
+    sampling: Sampling,
+    seed: int,
+    counts: AnswerCounts,
+    has_likelihoods: bool,
+) -> list[Score]:
+    task, scores = policy.task, []
+    attempts = _attempts(policy, problems, sampling, seed)
+    while groups := list(islice(attempts, _GROUPS_AT_ONCE)):
+        lines = [_score_of(task, group) for group in groups]
+        for line, group in zip(lines, groups, strict=True):
+            if counts.problems and (answers := task.answers(group.problem)):
+                line["baselines"]["fixed_answer"] = counts.fixed_chance(answers)
+                line["is_rare"] = counts.is_rare(answers)
+        if has_likelihoods:
+            own = task.likelihoods(policy, ranks.share(groups), sampling.max_new_tokens)
+            for line, likelihood in zip(lines, ranks.gather_shares(own), strict=True):
+                line.update(likelihood)
+        scores += lines
+    return scores
+
+
+def _attempts(
+    policy: Policy, problems: Sequence[Problem], sampling: Sampling, seed: int
+) -> Iterator[RolloutGroup]:
+    problems = sorted(problems, key=lambda problem: len(policy.task.prompt(problem)))
+    return policy.attempt_all(problems, sampling, seed, "eval")
+
+
+def _score_of(task: Task, group: RolloutGroup) -> Score:
+    return {
+        "id": group.problem.id,
+        "cluster": task.cluster(group.problem),
+        "labels": task.labels(group.problem),
+        "stops": Counter(outcome.stop for outcome in group.outcomes),
+        "baselines": task.baselines(group.problem),
+        "first_response": task.decode(group.rollouts[0].tokens),
+        "first_stop": group.outcomes[0].stop,
+    }
+
+
+def _count_answers(settings: EvalSettings) -> AnswerCounts:
+    card = read_card(settings.init)
+    training = domains.get(card.domain).load_problems(settings.puzzles, "train")
+    return AnswerCounts(map(task_of(card).answers, training))
+
+
+def _steps(settings: EvalSettings) -> list[int | None]:
+    if settings.step == "all":
+        return [point["step"] for point in read_result(settings.init, "rl")["curve"]]
+    return [settings.step]

@@ -1,0 +1,236 @@
+"""Runs, read from a study's folder, a fit's folder or anyone's CSV."""
+
+import dataclasses
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from chesslm import domains
+from chesslm.config.fields import NonNegative, Positive, Share
+from chesslm.data import tables
+from chesslm.store import index
+from chesslm.store.contract import kind_of, read_result
+from chesslm.store.index import MAIN_ARM
+from chesslm.utils import files
+from chesslm.utils.errors import UserError
+
+ROWS = "rows.json"
+DEFAULT_VARIANT = "(default)"  # the name shown for runs that have no variant
+_REQUIRED = ("run", "params", "tokens", "val_loss", "rl_flops", "accuracy")
+_FLAGS = ("probe", "synthetic", "may_be_contaminated")
+_NAMES = ("run", "trunk", "data_order", "seed", "variant", "arm", "val_set", "split")
+_WORDS = (*_NAMES, *_FLAGS, "trouble", "code")
+_SHARES = ("accuracy", "pass", "chance", "fixed_answer", "coverage", "rare", "legal_move")
+_COUNTS = ("params", "tokens", "rl_flops", "sft_flops", "rollouts")
+_ADDED_SINCE_FIRST_RELEASE = (
+    *("data_order", "target_loss", "trouble", "code", "fixed_answer", "solution_logprob"),
+    *("coverage", "coverage_k", "rare_accuracy", "legal_move_accuracy"),
+)
+_PRETRAINING = ("params", "tokens", "val_loss", "target_loss", "trunk", "data_order")
+_FIXED_WITHIN_A_RUN = (*_PRETRAINING, "probe", "val_set", "split")
+
+
+class CheckpointRow(BaseModel):
+    """One run at one checkpoint. The SFT model has `rl_flops` 0."""
+
+    model_config = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True, frozen=True)
+
+    run: str
+    params: Positive
+    tokens: Positive
+    val_loss: Positive
+    rl_flops: NonNegative
+    accuracy: Share
+    trunk: str | None = None
+    data_order: str | None = None  # shared by runs whose pretraining read the same order of data
+    seed: str | None = None
+    variant: str | None = None  # how its pretraining differs, size, tokens and seed aside
+    arm: str = MAIN_ARM
+    probe: bool = False
+    target_loss: Positive | None = None  # the budget, where it was given as a loss
+    val_set: str | None = None
+    sft_flops: NonNegative = 0
+    rollouts: NonNegative | None = None
+    accuracy_low: Share | None = None
+    accuracy_high: Share | None = None
+    pass_at_k: Share | None = None
+    k: int | None = None
+    coverage: Share | None = None  # pass@k at a large k
+    coverage_k: int | None = None
+    solution_logprob: Annotated[float, Field(le=0)] | None = None  # in nats
+    rare_accuracy: Share | None = None
+    legal_move_accuracy: Share | None = None
+    chance: Share | None = None
+    fixed_answer: Share | None = None  # the best score of one answer given to every puzzle
+    trouble: str | None = None  # codes, separated by commas
+    code: str | None = None  # the versions of the code that made the run, separated by commas
+    split: str | None = None
+    synthetic: bool = False
+    may_be_contaminated: bool = False
+    sets: dict[str, Share] = {}  # accuracy on each test set
+
+
+@dataclass(frozen=True)
+class ScoredRun:
+    name: str
+    arm: str
+    sft: CheckpointRow | None
+    curve: tuple[CheckpointRow, ...]  # the RL checkpoints, in order
+
+    @property
+    def last(self) -> CheckpointRow:
+        return self.curve[-1]
+
+    @property
+    def pretrained(self) -> tuple[float, float, float]:
+        """What tells one pretrained model from another."""
+        return self.last.params, self.last.tokens, self.last.val_loss
+
+    @property
+    def design(self) -> str:
+        """Its size and budget, which it shares with its other seeds."""
+        return repr((self.last.params, self.last.target_loss or self.last.tokens))
+
+    @property
+    def variant(self) -> str:
+        return self.last.variant or DEFAULT_VARIANT
+
+    @property
+    def trouble(self) -> list[str]:
+        return _items(row.trouble for row in self.rows)
+
+    @property
+    def code(self) -> list[str]:
+        return _items(row.code for row in self.rows)
+
+    @property
+    def rows(self) -> tuple[CheckpointRow, ...]:
+        return (self.sft, *self.curve) if self.sft else self.curve
+
+
+def _items(cells: Iterable[str | None]) -> list[str]:
+    """The distinct items of some comma-separated lists."""
+    items = (item.strip() for cell in cells if cell for item in cell.split(","))
+    return list(dict.fromkeys(filter(None, items)))
+
+
+def column(runs: Sequence[ScoredRun], key: str) -> np.ndarray:
+    """Each run's value at its last checkpoint."""
+    return np.array([getattr(run.last, key) for run in runs])
+
+
+def read_runs(paths: Sequence[Path]) -> tuple[list[ScoredRun], list[str]]:
+    """The runs that have an RL checkpoint, and the names of those that have none yet.
+
+    Nothing shows that two inputs were post-trained alike, so each keeps arms of its own.
+    """
+    runs, missing = [], []
+    for path, prefix in zip(paths, prefixes_of(paths), strict=True):
+        absent = _missing_runs(path)
+        for run in _group(path, _read_rows(path)):
+            if run.curve:
+                runs.append(dataclasses.replace(run, name=prefix + run.name, arm=prefix + run.arm))
+            else:
+                absent.append(run.name)
+        missing += [prefix + name for name in absent]
+    return runs, missing
+
+
+def _missing_runs(path: Path) -> list[str]:
+    if kind_of(path) == "study":
+        return index.missing_runs(path)
+    return read_result(path)["missing_runs"] if kind_of(path) == "fit" else []
+
+
+def write_rows(folder: Path, runs: Sequence[ScoredRun]) -> None:
+    """Keep the data with a fit, so that `plan` and `report` need only its folder."""
+    rows = [row.model_dump() | {"run": r.name, "arm": r.arm} for r in runs for row in r.rows]
+    # A plan knows its fit by this file's hash, so a column that is newer than a table stays out.
+    unused = {key for key in _ADDED_SINCE_FIRST_RELEASE if all(row[key] is None for row in rows)}
+    if all(row["data_order"] == row["seed"] for row in rows):  # as is assumed without it
+        unused.add("data_order")
+    if len({version for run in runs for version in run.code}) == 1:  # only a mix is worth noting
+        unused.add("code")
+    kept = [{key: value for key, value in row.items() if key not in unused} for row in rows]
+    files.write_json(folder / ROWS, kept)
+
+
+def prefixes_of(paths: Sequence[Path]) -> list[str]:
+    """What sets each input's names apart from the others'."""
+    whole = [path.resolve() for path in paths]
+    if len(set(whole)) < len(whole):
+        raise UserError("input= names the same thing twice.")
+    names = [path.name if path.is_dir() else path.stem for path in whole]
+    if len(set(names)) < len(names):
+        names = [f"{name}-{i}" for i, name in enumerate(names, 1)]
+    return [f"{name}/" if len(names) > 1 else "" for name in names]
+
+
+def _read_rows(path: Path) -> list[CheckpointRow]:
+    if kind_of(path) == "study":
+        return [_row(values, f"{path}, run {values['run']}") for values in index.read_rows(path)]
+    if path.is_dir():
+        read_result(path, "study", "fit")
+        return [CheckpointRow(**values) for values in files.read_json(path / ROWS)]
+    sets = {f"accuracy_{name}": None for domain in domains.every() for name in domain.sources}
+    optional = [
+        key for key in (*CheckpointRow.model_fields, *sets) if key not in (*_REQUIRED, "sets")
+    ]
+    rows = [_row(_typed(line), line.where) for line in tables.read_table(path, _REQUIRED, optional)]
+    if not any(row.rl_flops for row in rows):
+        raise UserError(f"{path} has no row with rl_flops above 0.")
+    return rows
+
+
+def _typed(line: tables.Row) -> dict[str, Any]:
+    """A count such as 1,000 is whole; the same digits as a loss are ambiguous."""
+    thousands = re.compile(r"\d{1,3}\.\d{3}" if line.decimal_comma else r"\d{1,3},\d{3}")
+    return {
+        key: line.number(key, whole=key in _COUNTS and bool(thousands.fullmatch(text)))
+        if text and key not in _WORDS
+        else text
+        for key, text in line.cells.items()
+    }
+
+
+def _row(values: dict[str, Any], where: str) -> CheckpointRow:
+    given = {key: value for key, value in values.items() if value not in ("", None)}
+    sets = {
+        key.removeprefix("accuracy_"): value
+        for key, value in given.items()
+        if key.startswith("accuracy_") and key not in CheckpointRow.model_fields
+    }
+    try:
+        return CheckpointRow.model_validate(given | {"sets": sets})
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = "_".join(map(str, first["loc"])).replace("sets_", "accuracy_", 1)
+        if first["type"] == "missing":
+            raise UserError(f"{where}: {key} is empty.") from None
+        hint = " Write 12% as 0.12." if key.startswith(_SHARES) else ""
+        raise UserError(f"{where}: {key} is {first['input']!r}. {first['msg']}.{hint}") from None
+
+
+def _group(path: Path, rows: list[CheckpointRow]) -> Iterator[ScoredRun]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row.run, row.arm, row.seed, row.variant].append(row)
+    uses = Counter(name for name, *_ in groups)
+    for (name, arm, seed, variant), own in groups.items():
+        if uses[name] > 1:
+            parts = (name, variant, arm != MAIN_ARM and arm, seed and f"seed {seed}")
+            name = " ".join(part for part in parts if part)
+        for key in _FIXED_WITHIN_A_RUN:
+            if len({getattr(row, key) for row in own}) > 1:
+                raise UserError(f"{path}: run {name} has more than one {key}.")
+        own.sort(key=lambda row: row.rl_flops)
+        if len({row.rl_flops for row in own}) < len(own):
+            raise UserError(f"{path}: run {name} has two rows with the same rl_flops.")
+        sft = None if own[0].rl_flops else own.pop(0)
+        yield ScoredRun(name, arm, sft, tuple(own))

@@ -1,0 +1,36 @@
+"""Numbers and lists as the fit's sentences write them."""
+
+from collections.abc import Sequence
+
+from chesslm.fit.estimates import Estimate, ends
+
+
+def points(share: float) -> str:
+    return f"{100 * share:.2f}"
+
+
+def signed(effect: Estimate) -> str:
+    text = f"{100 * effect['value']:+.2f} percentage points"
+    if interval := ends(effect):
+        text += f" (95%: {100 * interval[0]:+.2f} to {100 * interval[1]:+.2f})"
+    return text
+
+
+def p_value(p: float) -> str:
+    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def the_margin(margin: float) -> str:
+    return f"the margin of ±{100 * margin:g} points"
+
+
+def listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def bracketed(labels: Sequence[str]) -> str:
+    return "".join(f" [{label}]" for label in labels)

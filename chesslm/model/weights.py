@@ -1,0 +1,41 @@
+"""A model on disk: `model.safetensors` and `model.json`. Loading one never runs code from it."""
+
+from pathlib import Path
+
+import safetensors.torch
+
+from chesslm.data.vocabulary import write_vocabulary
+from chesslm.model.card import ModelCard, model_path, read_card
+from chesslm.model.runtime import Runtime
+from chesslm.model.transformer import Transformer
+from chesslm.sampling.fast_paths import speed_up
+from chesslm.store.contract import CARD
+from chesslm.utils import files, ranks
+from chesslm.utils.errors import UserError
+
+WEIGHTS = "model.safetensors"
+
+
+def save_model(path: Path, model: Transformer, card: ModelCard) -> str:
+    """Returns the weights' SHA-256."""
+    if not ranks.is_main():
+        return ""
+    with files.atomic(path / WEIGHTS) as partial:
+        partial.write_bytes(safetensors.torch.save(model.state_dict()))
+    sha256 = files.sha256_of_file(path / WEIGHTS)
+    write_vocabulary(path, card.vocabulary)
+    card = card.replace(architecture=model.shape, weights_sha256=sha256)
+    files.write_json(path / CARD, card.to_json())
+    return sha256
+
+
+def load_model(
+    folder: Path, runtime: Runtime, step: int | None = None
+) -> tuple[Transformer, ModelCard]:
+    card, path = read_card(folder, step), model_path(folder, step)
+    if files.sha256_of_file(path / WEIGHTS) != card.weights_sha256:
+        raise UserError(f"{path / WEIGHTS} has changed since it was written.")
+    weights = safetensors.torch.load_file(path / WEIGHTS)
+    model = Transformer.from_weights(card.architecture, weights, runtime.device)
+    speed_up(model, runtime)
+    return model, card

@@ -1,0 +1,1 @@
+"""The sampler, its KV caches and its decode kernels, and the self-check of every fast path."""

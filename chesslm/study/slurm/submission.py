@@ -1,0 +1,120 @@
+"""One round of submitting: as many of a study's jobs as there is room for, and a driver."""
+
+import itertools
+import logging
+from collections import Counter
+from pathlib import Path
+
+from chesslm.store.contract import SUMMARIES, is_done
+from chesslm.study.node import Node, log_path
+from chesslm.study.slurm import jobs
+from chesslm.study.slurm.controller import Controller, Refused
+from chesslm.study.slurm.jobs import DRIVER
+from chesslm.study.slurm.site import Site, resources_of
+from chesslm.utils import files
+
+log = logging.getLogger(__name__)
+
+
+class Submission:
+    """The caller holds the study's lock."""
+
+    def __init__(self, study: Path, controller: Controller) -> None:
+        self.study, self.controller = study, controller
+        self.launch = files.read_json(study / jobs.LAUNCH)
+        self.site = Site(**self.launch["site"])
+        self.nodes = [Node(**node) for node in self.launch["nodes"]]
+        self.submitted = 0
+        self.live: dict[str, str] = {}  # the job of each node that is in the queue
+        self.held_back: list[list[Node]] = []  # the nodes of each job that is still to submit
+        self._look_at_queue()
+
+    def fill_queue(self) -> None:
+        """Raises Slurm's refusal, if there is one, but only once the driver is in its place."""
+        # The driver goes first, or a site's limit on jobs could leave it out. Until it is told
+        # what to wait for, it waits by the clock, so the study outlives a round that is cut short.
+        task = (
+            ["-P", "-m", "chesslm.study.slurm.driver", str(self.study)],
+            log_path(self.study, DRIVER),
+        )
+        wanted = self.site.resources_for(DRIVER, None, max_gpus=0).model_copy(update={"nodes": 1})
+        start = ["--begin=now+10minutes"]
+        driver = jobs.submit(
+            self.controller, self.study, self.launch, {DRIVER: task}, wanted, start
+        )
+        try:
+            # Two places are kept for drivers, since each submits its successor.
+            while self.held_back and len({*self.live.values()}) < self.site.max_jobs - 2:
+                self._submit_next()
+        finally:
+            if self.live or not self.held_back:
+                self._schedule(driver)
+
+    def _look_at_queue(self) -> None:
+        ledger, queue = jobs.read_ledger(self.study), self.controller.queue()
+        ledger.pop(DRIVER, None)
+        self.live = {name: job for name, job in ledger.items() if job in queue}
+        lost = {name for name in ledger.keys() - self.live.keys() if not is_done(self.study / name)}
+        waiting = []
+        for node in self.nodes:
+            if lost.intersection(node.after):
+                lost.add(node.name)
+            elif node.name not in ledger and node.command not in SUMMARIES:
+                waiting.append(node)
+        self.held_back = _packs(waiting, self.site)
+
+    def _submit_next(self) -> None:
+        pack, live, members = self.held_back[0], self.live, Counter(self.live.values())
+        parents = sorted({live[name] for node in pack for name in node.after if name in live})
+        # Slurm knows only whole jobs. Where one holds several nodes, a failure must not stop the
+        # others' work, so the job starts anyway and a node whose input is missing exits at once.
+        kind = "afterok" if len(pack) == 1 and all(members[p] == 1 for p in parents) else "afterany"
+        after = [f"--dependency={':'.join([kind, *parents])}"] if parents else []
+        study, wanted = self.study, resources_of(self.site, pack[0])
+        tasks = {n.name: (python_arguments(study, n), log_path(study, n.name)) for n in pack}
+        can_resume = pack[0].settings(study).saves_progress
+        try:
+            job = jobs.submit(self.controller, study, self.launch, tasks, wanted, after, can_resume)
+        except Refused as refusal:
+            self._look_at_queue()
+            if {*parents} <= {*self.live.values()}:
+                raise Refused(f"{pack[0].name}: {refusal}") from None
+            return  # a parent has ended meanwhile, and Slurm refuses to wait for one it forgot
+        self.live |= dict.fromkeys(tasks, job)
+        self.held_back.pop(0)
+        self.submitted += 1
+
+    def _schedule(self, driver: str) -> None:
+        """With jobs held back, the driver wakes when any job ends; otherwise, when all have."""
+        ends = [f"afterany:{job}" for job in dict.fromkeys(self.live.values())]
+        after = [f"Dependency={('?' if self.held_back else ',').join(ends)}"] if ends else []
+        try:
+            self.controller.call("scontrol", "update", f"job={driver}", *after, "StartTime=now")
+        except Refused as refusal:
+            log.warning("%s. The driver will look at the queue in 10 minutes instead.", refusal)
+
+
+def depths(nodes: list[Node]) -> dict[str, int]:
+    depth: dict[str, int] = {}
+    for node in nodes:
+        depth[node.name] = 1 + max((depth.get(name, 0) for name in node.after), default=0)
+    return depth
+
+
+def python_arguments(study: Path, node: Node) -> list[str]:
+    # -P keeps a checkout in the working directory from shadowing the snapshot.
+    return ["-P", "-m", "chesslm", *node.arguments(study)]
+
+
+def _packs(nodes: list[Node], site: Site) -> list[list[Node]]:
+    """Jobs, each after those that it needs. Nodes share one only if none needs another."""
+    depth, packs = depths(nodes), []
+
+    def likeness(node: Node) -> tuple[int, str, str]:
+        return depth[node.name], node.command, node.size or ""
+
+    for _, group in itertools.groupby(sorted(nodes, key=likeness), likeness):
+        alike = list(group)
+        size = resources_of(site, alike[0]).pack
+        packs += [alike[start : start + size] for start in range(0, len(alike), size)]
+    return packs

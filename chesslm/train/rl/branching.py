@@ -1,0 +1,55 @@
+"""`rl keep_optimizer=true` and `branch=`: going on from a kept checkpoint, in a new folder."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from chesslm.config.training import RlSettings
+from chesslm.store.contract import read_metrics, run_of_checkpoint
+from chesslm.train import checkpoints
+from chesslm.train.learner import Learner
+from chesslm.utils import ranks
+from chesslm.utils.errors import UserError
+
+log = logging.getLogger(__name__)
+_STATE = "optimizer.pt"
+
+
+def keep(checkpoint: Path, learner: Learner, problems_drawn: int, reference: str) -> None:
+    """Save what a branch needs besides the model. `reference` is the hash of the KL's weights."""
+    state = {
+        "optimizer": learner.settings.optimizer,
+        "moments": learner.optimizer_state(),
+        "problems_drawn": problems_drawn,
+        "reference": reference,
+    }
+    if ranks.is_main():
+        checkpoints.write(checkpoint / _STATE, state)
+
+
+def restore(checkpoint: Path, learner: Learner, reference: str, settings: RlSettings) -> int:
+    """Load the optimizer's state. Returns how far the run had got in its order of puzzles."""
+    if not (checkpoint / _STATE).exists():
+        raise UserError(
+            f"{checkpoint} has no optimizer state: branch= needs a run that was made with "
+            f"keep_optimizer=true. To start a new run from its weights, give it as init=."
+        )
+    state = checkpoints.read(checkpoint / _STATE)
+    if state["reference"] != reference:
+        raise UserError(
+            f"A branch keeps its run's KL reference, and init={settings.init} is another model."
+        )
+    if state["optimizer"] == settings.optimizer:
+        learner.load_optimizer_state(state["moments"])
+    else:
+        log.warning(
+            "Warning: %s has the state of %s, so optimizer=%s starts with none.",
+            *(checkpoint, state["optimizer"], settings.optimizer),
+        )
+    return state["problems_drawn"]
+
+
+def earlier_metrics(settings: RlSettings) -> list[dict[str, Any]]:
+    """What the run that this one branches from had logged by then."""
+    run = settings.branch and run_of_checkpoint(settings.branch)
+    return [line for line in read_metrics(run) if line["step"] <= settings.step] if run else []

@@ -1,0 +1,264 @@
+"""`chesslm rl`: RL on puzzles, with validation scores along the way. Start at `RlRun.step`."""
+
+import functools
+import math
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.profiler import record_function
+
+from chesslm.config.training import RlSettings
+from chesslm.eval import evaluate
+from chesslm.eval.scores import flatten, summarise
+from chesslm.model import sizes
+from chesslm.model.card import NO_RL, ModelCard, RlSpent
+from chesslm.model.runtime import Runtime
+from chesslm.model.weights import load_model, save_model
+from chesslm.store.contract import ROLLOUTS, checkpoint_path, digest_of, read_metrics
+from chesslm.store.result_fields import RlResult
+from chesslm.store.writer import Folder
+from chesslm.tasks.choosing import still_held_out, without
+from chesslm.tasks.policy import Policy, RolloutGroup, Sampling
+from chesslm.tasks.protocol import Problem
+from chesslm.train import debugging
+from chesslm.train.learner import Learner
+from chesslm.train.loop import Metrics, train
+from chesslm.train.optimizers import warm_up
+from chesslm.train.rates import with_picked_rate
+from chesslm.train.rl import branching, grpo
+from chesslm.train.rl.checked import CheckedFunctions
+from chesslm.train.rl.trouble import TroubleWatch
+from chesslm.utils import ranks
+from chesslm.utils.errors import UserError
+from chesslm.utils.seeds import seed_of
+
+_GROUPS_SAVED = 4
+_GROUPS_FOR_KL = 16
+
+
+def run_rl(settings: RlSettings, folder: Folder) -> RlResult:
+    run = RlRun(with_picked_rate(settings), folder)
+    start = settings.step or 0
+    if start:  # an analysis compares any run with its step 0
+        spent = (run.reference_card.rl or NO_RL).replace(step=0)
+        save_model(checkpoint_path(folder.path, 0), run.reference, run.card.replace(rl=spent))
+    steps = train(
+        run.learner,
+        folder,
+        settings.steps,
+        run.step,
+        run.totals,
+        before_first_step=functools.partial(run.validate, start),
+        start=start,
+        is_finished=run.is_out_of_rollouts,
+        pretraining=run.card.pretraining.to_json(),
+    )
+    result: RlResult = {
+        "steps": steps,
+        "lr": run.settings.lr,
+        "flops": run.totals["flops"],
+        "executed_flops": run.totals["executed_flops"],
+        "rollouts": run.totals["rollouts"],
+        "curve": run.totals["curve"],
+        "trouble": run.watch.trouble,
+        "precision": run.learner.runtime.precision,
+        "fast_paths": run.learner.runtime.fast_paths(),
+        **run.caveats,
+        "weights_sha256": save_model(folder.path, run.policy.model, run.card_at(steps)),
+    }
+    return debugging.marked(settings, result)
+
+
+class RlRun:
+    def __init__(self, settings: RlSettings, folder: Folder) -> None:
+        self.settings, self.folder = settings, folder
+        self.functions = CheckedFunctions(settings)
+        runtime = Runtime(settings)
+        self.policy = policy = Policy(settings.branch or settings.init, runtime)
+        self.reference, self.reference_card = load_model(settings.init, runtime)
+        self.learner = Learner(policy.model, runtime, settings)
+        problems = policy.task.load(settings.puzzles, "train")
+        self.problems = without(policy.task, problems, settings.hold_out)
+        if not self.problems:
+            raise UserError(f"{settings.puzzles} has no training puzzles.")
+        if settings.overfit:  # the first step's puzzles; each step still samples new rollouts
+            first = _shuffle(settings.seed, 0, len(self.problems))[: settings.prompts]
+            self.problems = [self.problems[i] for i in first]
+        self.val = policy.load_problems(settings.puzzles, "val", settings.eval_puzzles)
+        self.caveats = policy.caveats(settings.puzzles)
+        self.card = policy.card.replace(
+            max_new_tokens=settings.max_new_tokens,
+            synthetic=self.caveats["synthetic"],
+            held_out=still_held_out(policy.card, settings.hold_out),
+            tuned_on=sorted({*policy.card.tuned_on, digest_of(settings.puzzles)}),
+            overfit=settings.overfit or None,
+        )
+        earlier = self.card.rl or NO_RL  # init may have had RL too
+        self.totals: dict[str, Any] = {
+            "flops": earlier.rl_flops,
+            "rollouts": earlier.rollouts,
+            "executed_flops": 0,
+            "curve": [],
+        }
+        if self.is_out_of_rollouts():
+            raise UserError(
+                f"max_rollouts= includes earlier RL, so it must exceed {earlier.rollouts:,}."
+            )
+        if settings.branch:
+            self.totals["problems_drawn"] = branching.restore(
+                settings.branch, self.learner, self.reference_card.weights_sha256, settings
+            )
+
+    @functools.cached_property
+    def watch(self) -> TroubleWatch:
+        """Made on first use, by when a resumed run has rewound its log. One rank reports."""
+        if not ranks.is_main():
+            return TroubleWatch([])
+        return TroubleWatch(
+            branching.earlier_metrics(self.settings) + read_metrics(self.folder.path)
+        )
+
+    def step(self, step: int) -> Metrics:
+        settings = self.settings
+        groups, reward_PG, kept = self.collect(step)
+        advantage_PG = torch.zeros_like(reward_PG)
+        if kept:
+            advantage_PG[kept] = self.functions.advantage(reward_PG[kept]).to(reward_PG)
+
+        metrics = _describe(groups, reward_PG, advantage_PG)
+        if settings.dynamic_sampling:
+            metrics["discarded_share"] = 1 - len(kept) / len(groups)
+        if step % settings.inspect_every == 0:
+            metrics |= self.inspect(step + 1, groups, reward_PG, advantage_PG)
+        lr = settings.lr * warm_up(step + 1, settings.warmup_steps)
+        batch = [groups[p] for p in kept]
+        losses, tokens_run = grpo.update(
+            self.learner, self.reference, batch, advantage_PG[kept], self.functions, settings, lr
+        )
+        metrics |= losses | self.count(groups, tokens_run)
+        if codes := self.watch.see({"step": step + 1} | metrics):
+            metrics["trouble"] = codes
+        is_last = step + 1 == settings.steps or self.is_out_of_rollouts()
+        if (step + 1) % settings.eval_every == 0 or is_last:
+            metrics |= self.validate(step + 1)
+        return metrics
+
+    @record_function("sample and reward")
+    def collect(self, step: int) -> tuple[list[RolloutGroup], Tensor, list[int]]:
+        """All the groups sampled in a step, their rewards, and which of them to train on."""
+        settings = self.settings
+        sampling = Sampling(settings.group_size, settings.temperature, settings.max_new_tokens)
+        rng = np.random.default_rng(seed_of(settings.seed, "control", step))
+        groups: list[RolloutGroup] = []
+        rewards: list[Tensor] = []
+        for _ in range(settings.sampling_rounds):
+            places = range(len(groups), len(groups) + settings.prompts)
+            seeds = [seed_of(settings.seed, "rollouts", step, i) for i in places]
+            new = self.policy.attempt(self.draw_problems(step), sampling, seeds)
+            self.totals["rollouts"] += len(new) * settings.group_size
+            groups += new
+            rewards.append(self.rewards(new, rng))
+            reward_PG = torch.cat(rewards)
+            if not settings.dynamic_sampling:
+                return groups, reward_PG, list(range(len(groups)))
+            is_mixed_P = (reward_PG != reward_PG[:, :1]).any(dim=1)
+            kept = np.flatnonzero(is_mixed_P).tolist()[: settings.prompts]
+            if len(kept) == settings.prompts or self.is_out_of_rollouts():
+                break
+        return groups, reward_PG, kept
+
+    def draw_problems(self, step: int) -> list[Problem]:
+        """The next puzzles of an order that is shuffled anew for each pass over the puzzles."""
+        size, count = self.settings.prompts, len(self.problems)
+        first = self.totals.get("problems_drawn", step * size)  # older checkpoints have no count
+        self.totals["problems_drawn"] = first + size
+        places = (divmod(i, count) for i in range(first, first + size))
+        return [self.problems[_shuffle(self.settings.seed, epoch, count)[i]] for epoch, i in places]
+
+    def rewards(self, groups: list[RolloutGroup], rng: np.random.Generator) -> Tensor:
+        episodes = [group.episodes(self.policy.task) for group in groups]
+        reward_PG = torch.tensor([[self.functions.reward(x, rng) for x in row] for row in episodes])
+        if not self.settings.shuffle_rewards:
+            return reward_PG
+        axis = 1 if self.settings.shuffle_rewards == "group" else None
+        return torch.from_numpy(rng.permuted(reward_PG.numpy(), axis=axis))
+
+    def is_out_of_rollouts(self) -> bool:
+        return self.totals["rollouts"] >= (self.settings.max_rollouts or math.inf)
+
+    def count(self, groups: list[RolloutGroup], tokens_run: grpo.TokensRun) -> Metrics:
+        """The nominal count charges for every rollout in full, even one that was discarded."""
+        settings, params = self.settings, self.card.pretraining.params
+        prompts = sum(len(group.prompt) for group in groups)
+        responses = sum(len(each.tokens) for group in groups for each in group.rollouts)
+        has_reference = settings.kl_coef > 0
+        self.totals["flops"] += sizes.nominal_rl_flops(
+            params, settings.group_size * prompts + responses, has_reference, settings.updates
+        )
+        self.totals["executed_flops"] += sizes.forward_flops(
+            params, prompts + responses + tokens_run.scored
+        ) + sizes.training_flops(params, tokens_run.trained)
+        return {key: self.totals[key] for key in ("flops", "executed_flops", "rollouts")}
+
+    def inspect(
+        self, step: int, groups: list[RolloutGroup], reward_PG: Tensor, advantage_PG: Tensor
+    ) -> Metrics:
+        """Save some rollouts to read, and measure the KL if the loss will not."""
+        task = self.policy.task
+        for p, group in enumerate(groups[:_GROUPS_SAVED]):
+            line = {"step": step, "id": group.problem.id, "prompt": task.decode(group.prompt)}
+            for g, episode in enumerate(group.episodes(task)):
+                line |= {"response": episode.response, "stop": episode.stop}
+                line |= {"reward": reward_PG[p, g].item(), "advantage": advantage_PG[p, g].item()}
+                self.folder.append(ROLLOUTS, line)
+        if self.settings.kl_coef:
+            return {}
+        some = groups[:_GROUPS_FOR_KL]
+        return {
+            "kl": grpo.measure_kl(self.learner, self.reference, some, self.settings.temperature)
+        }
+
+    @record_function("validate")
+    def validate(self, step: int) -> Metrics:
+        """Score the validation puzzles, and keep the weights that were scored."""
+        settings = self.settings
+        sampling = Sampling(settings.eval_samples, settings.temperature, settings.max_new_tokens)
+        summary = summarise(evaluate.score(self.policy, self.val, sampling, seed=0))
+        path = checkpoint_path(self.folder.path, step)
+        if settings.keep_optimizer:
+            drawn = self.totals.get("problems_drawn", 0)
+            branching.keep(path, self.learner, drawn, self.reference_card.weights_sha256)
+        sha256 = save_model(path, self.policy.model, self.card_at(step))
+        headline = {key: summary[key] for key in ("pass@1", "pass@1_ci")}
+        self.totals["curve"].append(
+            self.spent_at(step).to_json() | headline | {"weights_sha256": sha256}
+        )
+        gain = summary["pass@1"] - self.totals["curve"][0]["pass@1"]
+        return flatten(summary, "val") | {"val/gain": gain}
+
+    def spent_at(self, step: int) -> RlSpent:
+        return RlSpent(step=step, rl_flops=self.totals["flops"], rollouts=self.totals["rollouts"])
+
+    def card_at(self, step: int) -> ModelCard:
+        return self.card.replace(rl=self.spent_at(step))
+
+
+@functools.lru_cache(maxsize=2)
+def _shuffle(seed: int, epoch: int, count: int) -> np.ndarray:
+    return np.random.default_rng(seed_of(seed, "puzzles", epoch)).permutation(count)
+
+
+def _describe(groups: list[RolloutGroup], reward_PG: Tensor, advantage_PG: Tensor) -> Metrics:
+    rollouts = [rollout for group in groups for rollout in group.rollouts]
+    stops = Counter(outcome.stop for group in groups for outcome in group.outcomes)
+    logprobs_N = np.concatenate([each.logprobs[each.is_sampled] for each in rollouts])
+    return {
+        "reward": reward_PG.mean().item(),
+        "entropy": -float(logprobs_N.mean()),  # sampled tokens' surprise estimates it without bias
+        "response_tokens": float(np.mean([len(each.tokens) for each in rollouts])),
+        "no_advantage_share": (advantage_PG == 0).all(dim=1).float().mean().item(),
+        **{f"{s}_rate": stops[s] / len(rollouts) for s in ("truncated", "illegal", "malformed")},
+    }
