@@ -4,13 +4,19 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from chesslm.domains import DOMAINS
+from chesslm.utils import plugins, threads
 from chesslm.utils.caches import avoid_read_only_home
 from chesslm.utils.errors import UserError
+from chesslm.utils.version import VERSION
 
-__version__ = "0.2.0"
+__version__ = VERSION
 __all__ = ["UserError", "load_model", "load_puzzles", "load_study", "run"]
 
-avoid_read_only_home()  # now, because libraries choose their caches as they are imported
+plugins.DOMAINS.update(DOMAINS)
+# Now, because libraries read these variables as they are imported.
+avoid_read_only_home()
+threads.yield_when_idle()
 
 
 def run(command: str, /, **keys: Any) -> dict[str, Any] | None:
@@ -22,17 +28,9 @@ def run(command: str, /, **keys: Any) -> dict[str, Any] | None:
 
 def load_model(folder: str | PathLike[str], step: int | None = None, device: str = "auto") -> Any:
     """The model that a folder holds, or the checkpoint that its RL kept at `step`."""
-    from chesslm import domains
-    from chesslm.config.hardware import RuntimeSettings
-    from chesslm.model.card import read_card
-    from chesslm.model.runtime import Runtime
+    from chesslm.tasks.loaded import open_model
 
-    path, keys = (
-        Path(folder).expanduser(),
-        {"device": device, "precision": "fp32", "compile": False},
-    )
-    runtime = Runtime(RuntimeSettings.model_validate(keys))
-    return domains.get(read_card(path, step).domain).open_model(path, runtime, step)
+    return open_model(Path(folder).expanduser(), step, device)
 
 
 def load_puzzles(folder: str | PathLike[str], split: str = "val") -> list[Any]:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from chesslm import commands
+from chesslm import commands, stages
 from chesslm.config import overrides, spelling
 from chesslm.config.fields import WriterSettings
 from chesslm.store.contract import Result, is_done, read_result
@@ -22,12 +22,12 @@ from chesslm.utils.errors import Interrupted, UserError
 
 
 def run_command(command: str, keys: dict[str, Any]) -> Result | None:
-    commands.check_name(command)
+    chosen = commands.get(command)
     try:
         words = [_word(command, key, value) for key, value in spelling.python_items(keys)]
         settings = commands.parse(command, words)
         with _logging_to_stderr(), _freshly_imported(_users_functions(command, settings)):
-            commands.execute(command, settings)
+            stages.execute(chosen, settings)
     except OSError as error:
         raise UserError(str(error)) from error
     except Interrupted as stop:  # as neither of these is an Exception, a caller's loop ends too
@@ -43,7 +43,7 @@ def _word(command: str, key: str, value: Any) -> str:
     value = _with_functions_saved(key, value)
     if key == "study" and isinstance(value, str | os.PathLike):
         return f"{key}={os.fspath(value)}"
-    is_path = overrides.takes_paths(overrides.key_of(key), commands.settings_class(command))
+    is_path = overrides.takes_paths(overrides.key_of(key), commands.get(command).settings)
     if isinstance(value, str) and (is_path or spelling.is_one_value(value)):
         return f"{key}={value}"
     return f"{key}={spelling.python_value(key, value)}"

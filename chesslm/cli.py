@@ -1,25 +1,24 @@
 """`chesslm COMMAND key=value ...`. Progress goes to stderr and results to stdout."""
 
 import argparse
-import json
 import logging
-import os
 import re
-import signal
 import sys
 from importlib import resources
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from omegaconf import OmegaConf
 
 import chesslm
-from chesslm import commands
+from chesslm import commands, multirun, stages
 from chesslm.config import overrides
-from chesslm.study import multirun
-from chesslm.study.multirun import Job
+from chesslm.config.command import read_conf
+from chesslm.config.studies import DEFAULT_PRESET
+from chesslm.multirun import Job
 from chesslm.utils import ranks
-from chesslm.utils.errors import Interrupted, UserError
+from chesslm.utils.errors import UserError
+from chesslm.utils.program import as_a_program
 
 log = logging.getLogger(__name__)
 _MULTIRUN = re.compile(r"\+*hydra\.mode=MULTIRUN")
@@ -36,23 +35,8 @@ _COMMON_HELP = """
 
 
 def main() -> None:
-    logger = logging.getLogger("chesslm")
-    logger.handlers = [logging.StreamHandler()]
-    logger.setLevel(logging.INFO if ranks.is_main() else logging.ERROR)
-    logger.propagate = False
-    try:
+    with as_a_program():
         run(sys.argv[1:])
-        sys.stdout.flush()
-        ranks.leave()
-    except BrokenPipeError:  # as in `chesslm show ... | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(128 + signal.SIGPIPE)
-    except (UserError, OSError) as error:
-        sys.exit(f"error: {error}")
-    except (Interrupted, KeyboardInterrupt) as error:
-        stop = error if isinstance(error, Interrupted) else Interrupted(signal.SIGINT)
-        print(stop, file=sys.stderr)
-        sys.exit(stop.exit_code)
 
 
 def run(arguments: list[str]) -> None:
@@ -64,7 +48,7 @@ def run(arguments: list[str]) -> None:
     if name is None:
         print(_overview())
         return
-    commands.check_name(name)
+    command = commands.get(name)
     if options.help:
         _print_help(name)
         return
@@ -75,7 +59,7 @@ def run(arguments: list[str]) -> None:
     if options.cfg:
         print("---\n".join(_config(name, job, configs, options) for job in jobs), end="")
     elif len(jobs) == 1:
-        _execute(name, commands.parse(name, jobs[0].words, configs))
+        stages.execute_and_print(command, commands.parse(name, jobs[0].words, configs))
     else:
         _execute_each(name, jobs, configs)
 
@@ -111,24 +95,15 @@ def _read_options(arguments: list[str]) -> argparse.Namespace:
 def _config(
     name: str, job: Job, configs: overrides.UsersConfigs, options: argparse.Namespace
 ) -> str:
-    values = commands.configure(name, job.words, configs)
-    shown = overrides.resolve(name, values) if options.resolve else values
+    command = commands.get(name)
+    values = commands.configure(command, job.words, configs)
+    shown = overrides.resolve(command, values) if options.resolve else values
     for part in options.package.split(".") if options.package else []:
         if not isinstance(shown, dict) or part not in shown:
             raise UserError(f"--package {options.package}: `chesslm {name}` has no such key.")
         shown = shown[part]
     text = OmegaConf.to_yaml(shown) if isinstance(shown, dict | list) else f"{shown}\n"
     return (f"# {job.name}\n" if job.name else "") + text
-
-
-def _execute(name: str, settings: Any) -> None:
-    result = commands.execute(name, settings)
-    if result is None or not ranks.is_main():
-        return
-    if present := commands.table()[name].present:
-        present(result, settings.out)
-    else:
-        print(json.dumps(result, indent=2))
 
 
 def _execute_each(name: str, jobs: list[Job], configs: overrides.UsersConfigs) -> None:
@@ -139,7 +114,7 @@ def _execute_each(name: str, jobs: list[Job], configs: overrides.UsersConfigs) -
     for i, settings in enumerate(multirun.settings_of(name, jobs, configs)):
         log.info("[%d/%d] %s", i + 1, len(jobs), getattr(settings, "out", jobs[i].name))
         try:
-            _execute(name, settings)
+            stages.execute_and_print(commands.get(name), settings)
         except UserError as error:
             log.error("FAILED: %s", error)
             failures.append(f"  {jobs[i].name}: {error}")
@@ -152,8 +127,8 @@ def _print_help(name: str) -> None:
     print(_keys(commands.table()[name].defaults))
     if name == "study":
         presets = resources.files("chesslm.conf") / "study"
-        print(f"# The presets are in {presets}. The default, quick, sets these over the above.")
-        print(commands.read_conf("study/quick").partition("\n")[2])
+        print(f"# The presets are in {presets}. The default, {DEFAULT_PRESET}, sets these too:")
+        print(read_conf(f"study/{DEFAULT_PRESET}").partition("\n")[2])
     print("# `chesslm --help` explains like=, -m, --cfg job, --config-dir and ${key}.")
 
 
@@ -174,6 +149,6 @@ def _overview() -> str:
 def _keys(text: str) -> str:
     """A command's commented defaults, followed by the shared ones that it includes."""
     included = re.findall(r"^  - (_[a-z]+)$", text, re.MULTILINE)
-    shared = [_keys(commands.read_conf(name)) for name in included]
+    shared = [_keys(read_conf(name)) for name in included]
     own = re.sub(r"^defaults:\n(  - .*\n)+\n?", "", text, flags=re.MULTILINE)
     return "\n".join([own, *shared])

@@ -1,183 +1,154 @@
-"""The table of commands, and the step from `key=value` words to typed settings."""
+"""Every command, and the one place where its settings are resolved.
 
+A key's value is the first of these that has one:
+
+1. what the user gave, in words or in a config file;
+2. the keys of the folder given as `like=`, or else as `branch=`;
+3. the keys of `out=`, if work has begun there;
+4. for a study, its preset;
+5. the command's defaults in `conf/`.
+"""
+
+import contextlib
+import dataclasses
 import functools
 import logging
 from collections.abc import Sequence
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
-from chesslm import domains
-from chesslm.config import algorithms, overrides
-from chesslm.config.fields import INPUT, Settings, WriterSettings, as_list
-from chesslm.config.fitting import FitSettings, PlanSettings, ReportSettings
+from chesslm import inherit, stages
+from chesslm.config import overrides
+from chesslm.config.command import REQUIRED, Command, dotted, load_keys, merged, read_conf
+from chesslm.config.fields import Keys, as_list
+from chesslm.config.fitting import PlanSettings
 from chesslm.config.hardware import DoctorSettings
 from chesslm.config.overrides import LIKE, NO_CONFIGS, UsersConfigs
-from chesslm.config.scoring import AnalyzeSettings, EvalSettings, ShowSettings, VerifySettings
+from chesslm.config.scoring import ShowSettings, VerifySettings
 from chesslm.config.spelling import escaped
-from chesslm.config.studies import StatusSettings, StudySettings
-from chesslm.config.training import (
-    PretrainSettings,
-    RatesSettings,
-    RlSettings,
-    SftSettings,
-    TracesSettings,
-)
-from chesslm.config.transfer import ExportSettings, ImportSettings
-from chesslm.store.contract import (
-    PROFILE,
-    Result,
-    check_kind,
-    find_checkpoint,
-    is_overfit,
-    read_config,
-    read_manifest,
-    run_of_checkpoint,
-)
-from chesslm.store.moved import locate_input
-from chesslm.store.writer import write_folder
-from chesslm.tasks.domain import Command
-from chesslm.utils import ranks
+from chesslm.config.studies import DEFAULT_PRESET, StatusSettings, StudySettings
+from chesslm.config.transfer import ExportSettings
+from chesslm.stages import core_command
+from chesslm.store import migrate
+from chesslm.store.contract import CONFIG, kind_of, read_config
+from chesslm.study.sections import refuse_unused, stage_sections, without_own_keys
+from chesslm.tasks import domains
 from chesslm.utils.errors import UserError
-from chesslm.utils.lazy import lazy
 
 log = logging.getLogger(__name__)
 
 
-def read_conf(name: str) -> str:
-    return (resources.files("chesslm.conf") / f"{name}.yaml").read_text(encoding="utf-8")
-
-
-# Each core command's settings, its function, and the function that prints its result.
-_CORE: dict[str, tuple[type[Settings], str, str | None]] = {
-    "study": (StudySettings, "study.launch:study", None),
-    "show": (ShowSettings, "show:show", None),
-    "pretrain": (PretrainSettings, "train.pretrain:pretrain", None),
-    "traces": (TracesSettings, "train.trace_writer:write_traces", None),
-    "sft": (SftSettings, "train.sft:finetune", None),
-    "rl": (RlSettings, "train.rl.step:run_rl", None),
-    "rates": (RatesSettings, "train.rates:pick_rate", None),
-    "eval": (EvalSettings, "eval.evaluate:evaluate", "eval.scores:present"),
-    "analyze": (AnalyzeSettings, "eval.analyze:analyze", None),
-    "fit": (FitSettings, "fit.fit:fit", "fit.fit:present"),
-    "plan": (PlanSettings, "fit.plan:plan", "fit.plan:present"),
-    "report": (ReportSettings, "report.page:report", "report.page:present"),
-    "status": (StatusSettings, "study.status:status", None),
-    "cancel": (StatusSettings, "study.slurm.launcher:cancel", None),
-    "verify": (VerifySettings, "verify.check:verify", None),
-    "doctor": (DoctorSettings, "doctor.checkup:doctor", "doctor.checkup:present"),
-    "import": (ImportSettings, "exchange.importing:import_model", None),
-    "export": (ExportSettings, "exchange.exporting:export_model", None),
-}
-
-
 @functools.cache
 def table() -> dict[str, Command]:
-    """Every command: the core's, and then each domain's."""
-    found = {
-        name: Command(
-            settings=settings,
-            run=lazy(f"chesslm.{run}"),
-            defaults=read_conf(name),
-            present=lazy(f"chesslm.{present}") if present else None,
-        )
-        for name, (settings, run, present) in _CORE.items()
-    }
-    for domain in domains.every():
-        if taken := found.keys() & domain.commands.keys():
-            raise UserError(f"The {domain.name} domain adds a command that exists: {min(taken)}.")
-        found |= domain.commands
-    return found
+    study = core_command("study", StudySettings, "study.launch:study")
+    found = [
+        dataclasses.replace(study, sections=stage_sections()),
+        *stages.table().values(),
+        core_command("plan", PlanSettings, "fit.plan:plan", "fit.plan:present"),
+        core_command("show", ShowSettings, "show:show"),
+        core_command("status", StatusSettings, "study.status:status"),
+        core_command("cancel", StatusSettings, "study.slurm.launcher:cancel"),
+        core_command("verify", VerifySettings, "verify.check:verify"),
+        core_command("doctor", DoctorSettings, "doctor.checkup:doctor", "doctor.checkup:present"),
+        core_command("export", ExportSettings, "exchange.exporting:export_model"),
+        *(each for domain in domains.every() for each in domain.other_commands),
+    ]
+    return {command.name: command for command in found}
 
 
-def settings_class(command: str) -> Any:
-    return table()[command].settings
+def get(name: str) -> Command:
+    if name not in table():
+        raise UserError(f"No command {name!r}. Choose from {', '.join(table())}.")
+    return table()[name]
 
 
-def check_name(command: str) -> None:
-    if command not in table():
-        raise UserError(f"No command {command!r}. Choose from {', '.join(table())}.")
+def parse(name: str, words: Sequence[str], configs: UsersConfigs = NO_CONFIGS) -> Any:
+    command = get(name)
+    return command.with_keys(overrides.resolve(command, configure(command, words, configs)))
 
 
-def execute(command: str, settings: Any) -> Result | None:
-    """Run a command. One that writes a folder of its own gives that folder's result."""
-    if not isinstance(settings, WriterSettings) or settings.is_index:
-        table()[command].run(settings)
-        return None
-    if not settings.redo_when_stale:  # a report may show any run
-        _refuse_overfit_inputs(settings)
-    for warning in settings.warnings() if ranks.is_main() else ():
-        log.warning("Warning: %s", warning)
-    result = write_folder(command, settings, table()[command].run)
-    wants_profile = getattr(settings, "profile", None) and ranks.is_main()
-    if wants_profile and not (settings.out / PROFILE).exists():
-        log.warning("Warning: no step was left to profile. Give a new out=.")
-    return result
-
-
-def _refuse_overfit_inputs(settings: WriterSettings) -> None:
-    """So that no score, fit or export can ever come from one."""
-    for key in settings.keys_marked(INPUT):
-        for path in filter(is_overfit, as_list(getattr(settings, key))):
-            raise UserError(
-                f"{key}={path} was trained with overfit=true, on a single batch. "
-                "Nothing may be made from it. To look at it, use report, show or load_model."
-            )
-
-
-def parse(command: str, words: Sequence[str], configs: UsersConfigs = NO_CONFIGS) -> Any:
-    return validate(command, overrides.resolve(command, configure(command, words, configs)))
-
-
-def configure(command: str, words: Sequence[str], configs: UsersConfigs) -> dict[str, Any]:
-    """Each key's value, unchecked and with any `${...}` still in it.
-
-    `like=FOLDER`, or else `branch=FOLDER`, puts its settings in place of the defaults.
-    """
-    values = {LIKE: None} | overrides.compose(command, words, settings_class(command), configs)
-    like = overrides.resolve_key(values, LIKE)
-    del values[LIKE]
-    if command == "rl" and values["branch"]:  # known by its checkpoint, so the run may go on
-        branch, step = (overrides.resolve_key(values, key) for key in ("branch", "step"))
-        checkpoint, values["step"] = find_checkpoint(Path(str(branch)), step)
-        values["branch"] = escaped(str(checkpoint))
-        like = like or run_of_checkpoint(checkpoint)
-    if like:
-        typed = overrides.keys_given(command, words, configs)
-        values |= _inherited(command, Path(str(like)).expanduser(), values, typed)
+def configure(command: Command, words: Sequence[str], configs: UsersConfigs) -> Keys:
+    """Each key's value, unchecked and with any `${...}` still in it."""
+    deletions = [word for word in words if word.startswith("~")]
+    words = [word for word in words if word not in deletions]
+    resolve = _of_study if command.name == "study" else _of_one_command
+    values = resolve(command, words, configs)
+    for word in deletions:
+        values = overrides.without(values, word, command.settings)
     return values
 
 
-def _inherited(command: str, folder: Path, values: dict, typed: set[str]) -> dict[str, Any]:
-    if command == "study":
-        raise UserError(f"For a study's own settings, give study={folder / 'config.yaml'}.")
-    manifest, usual = read_manifest(folder), overrides.defaults(command)
-    check_kind(f"like={folder}", manifest["kind"], command)
-    given = {"out", *typed, *(key for key in usual if values[key] != usual[key])}  # as by recipe=
-    given |= {"lr_from"} if "lr" in given else set()
-    config = algorithms.left_open(read_config(folder)) if command == "rl" else read_config(folder)
-    keys = {key: value for key, value in config.items() if key not in given}
-    for key in keys.keys() & manifest["inputs"].keys():
-        recorded = zip(as_list(keys[key]), as_list(manifest["inputs"][key]), strict=False)
-        found = [str(locate_input(folder, key, Path(path), digest)) for path, digest in recorded]
-        keys[key] = found if isinstance(keys[key], list) else next(iter(found), None)
-    return {key: escaped(value) for key, value in keys.items()}
+def _of_one_command(command: Command, words: Sequence[str], configs: UsersConfigs) -> Keys:
+    given = overrides.read(command, words, configs).keys
+    defaults = command.default_keys()
+    typed = defaults | given
+    like, branch = (overrides.resolve_key(typed, key) for key in (LIKE, "branch"))
+    if branch:  # known by its checkpoint, so the run may go on
+        given |= inherit.branch_point(_path(branch), overrides.resolve_key(typed, "step"))
+    own = _own_keys(command, typed, given)
+    _refuse_retired(given, own)
+    if like or branch:
+        own = inherit.like(command, _path(like or given["branch"]), given)
+    return {key: value for key, value in (defaults | escaped(own) | given).items() if key != LIKE}
 
 
-def validate(command: str, values: dict[str, Any]) -> Any:
-    for key, value in values.items():
-        if value == "???":
-            raise UserError(f"`chesslm {command}` needs {key}=.")
-    try:
-        return settings_class(command)(**values)
-    except ValidationError as error:
-        first = error.errors()[0]
-        if first["type"] == "extra_forbidden" and len(first["loc"]) == 1:
-            key = str(first["loc"][0])
-            raise UserError(overrides.no_such_key(command, key, values.keys() - {key})) from None
-        message = first["msg"].removeprefix("Value error, ")
-        place = first["loc"] if first["type"] == "dict_type" else first["loc"][:1]
-        key = f"{'.'.join(map(str, place))}={first['input']}: " if place else ""
-        raise UserError(key + message) from None
+def _of_study(command: Command, words: Sequence[str], configs: UsersConfigs) -> Keys:
+    """A built-in preset only begins a study. A user's own file is given, like their words."""
+    named = next((word[6:] for word in reversed(words) if word.startswith("study=")), "")
+    is_built_in = named in (*overrides.presets(), *migrate.RETIRED_PRESETS)
+    is_a_studys = Path(named).name == CONFIG and kind_of(Path(named).parent) == "study"
+    if is_built_in or is_a_studys:
+        words = [word for word in words if not word.startswith("study=")]
+    given, users_preset = overrides.read(command, words, configs)
+    if LIKE in given:
+        raise UserError(f"For a study's own settings, give study={given[LIKE]}/{CONFIG}.")
+
+    preset = named or users_preset or DEFAULT_PRESET
+    defaults = command.default_keys() | {"preset": escaped(preset)}
+    if preset in migrate.RETIRED_PRESETS:
+        defaults["out"] = f"out/{preset}"
+    elif is_a_studys:
+        defaults |= escaped(read_config(Path(named).parent))
+    elif not users_preset:
+        defaults = merged(defaults, load_keys(read_conf(f"study/{preset}"), "study/"))
+    own = _own_keys(command, merged(defaults, given), given)
+    if not own and named in migrate.RETIRED_PRESETS:
+        raise UserError(f"study={named} is gone. CHANGELOG.md says what takes its place.")
+    if is_built_in and own.get("preset") not in (None, named):
+        raise UserError(f"That study began with study={own['preset']}. Choose another out=.")
+    _refuse_retired(given, own)
+    # Its own mappings replace the preset's whole, or the preset's arms would be added to them.
+    start = defaults if is_a_studys else defaults | escaped(own)
+    values = merged(without_own_keys(start), given)
+    refuse_unused(values, given)
+    return values
+
+
+def _own_keys(command: Command, values: Keys, given: Keys) -> Keys:
+    """Those of the work that has begun in `out=`, if there is any."""
+    out = None
+    with contextlib.suppress(UserError):  # it may refer to a key that only like= gives
+        out = overrides.resolve_key(values, "out")
+    if out in (None, REQUIRED):
+        return {}
+    own = inherit.resumed(command, _path(out), given)
+    usual, typed = dotted(values), dotted(given)
+    kept = [
+        f"{key}={value}"
+        for key, value in dotted(own).items()
+        if key not in (*typed, "preset") and value != usual.get(key)
+    ]
+    if kept:
+        log.info("%s keeps its own %s.", out, " ".join(kept))
+    return own
+
+
+def _refuse_retired(given: Keys, own: Keys) -> None:
+    for key, value in dotted(given).items():
+        if key.endswith("format") and value != dotted(own).get(key):
+            for name in migrate.RETIRED_FORMATS.keys() & set(map(str, as_list(value))):
+                raise UserError(f"{key}: {name} is gone. Give {migrate.RETIRED_FORMATS[name]}.")
+
+
+def _path(value: Any) -> Path:
+    return Path(str(value)).expanduser()

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from chesslm import domains
 from chesslm.config.scoring import ShowSettings
 from chesslm.store.contract import Result, kind_of, read_result
 from chesslm.store.progress import STAGES
+from chesslm.tasks import domains
 from chesslm.tasks.domain import Histograms
 from chesslm.tasks.saved_rollouts import SavedGroup, SavedRollouts
 from chesslm.train.history import METRICS_OF, Metric, RunHistory, smoothed

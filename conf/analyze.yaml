@@ -15,7 +15,7 @@ source: null  # use only puzzles from mined, balanced, lichess or test_table; nu
 limit: null  # use at most this many puzzles from each source; null: all
 samples: 16  # rollouts for each puzzle; also the largest k of pass@k, and the largest vote
 temperature: 1.0
-max_new_tokens: null  # token limit of a response, with the opponent's replies; null: as in RL, or 2560
+max_new_tokens: null  # token limit of a response, with the opponent's replies; null: enough for the model's traces and these puzzles
 traces: 16  # for policy: sampled traces to average over, at most samples; 0: use an empty trace
 engine: stockfish  # for traces: a UCI engine that ranks moves, if it is installed; null: no ranks
 engine_depth: 8  # the engine's search depth

@@ -10,7 +10,7 @@ out: ???
 split: val  # val, test or train. Tune on val, and score test only once the set-up is final
 samples: 16  # rollouts for each puzzle
 temperature: 1.0  # 0 is greedy decoding
-max_new_tokens: null  # token limit of a response, with the opponent's replies; null: as in RL, or 2560
+max_new_tokens: null  # token limit of a response, with the opponent's replies; null: enough for the model's traces and these puzzles
 source: null  # score only the puzzles of this source, such as mined; null: all
 limit: null  # use at most this many puzzles from each source; null: all
 step: null  # for an rl folder: the step of a kept checkpoint, or all; null: the final model

@@ -8,7 +8,6 @@ defaults:
   - _runtime
   - _tracking
   - _self_
-  - recipe: null
 
 games: ???  # a games or text folder
 out: ???

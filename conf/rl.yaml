@@ -8,13 +8,13 @@ defaults:
 init: ???  # the model to start from, usually an sft folder; also the KL's reference model
 puzzles: ???  # a puzzles or problems folder
 out: ???
-steps: 100  # you can raise this later, and the run continues
+steps: 100  # you can change this later: the run goes on, or ends at a step that it has passed
 max_rollouts: null  # end early, with the step that reaches this many rollouts; to compare algorithms
 prompts: 32  # puzzles in a step
 hold_out: []  # leave out puzzles that need these combinations of skills, as in [pin+sacrifice]
 group_size: 8  # rollouts for each puzzle
 temperature: 1.0
-max_new_tokens: 2560  # token limit of a response, with the opponent's replies
+max_new_tokens: null  # token limit of a response, with the opponent's replies; null: enough for init's traces and these puzzles
 reward: solved  # solved (1 or 0), progress (partial credit), the controls legal and random, or module:function
 shuffle_rewards: false  # a control: true shuffles a step's rewards among all its rollouts; group, within each group
 
@@ -35,9 +35,9 @@ kl_coef: 0.0  # weight of the KL penalty; above 0, groups with no advantage cann
 entropy_coef: 0.0  # weight of the entropy bonus; likewise
 updates: 1  # passes over each step's rollouts
 optimizer: adamw  # adamw or muon
-lr: 2e-4  # constant learning rate; the paper's 1e-5 suits its larger models and batches
+lr: 3e-4  # constant learning rate; the paper's 1e-5 suits its larger models and batches
 warmup_steps: 0  # steps over which the learning rate rises to lr
-full_lr_groups: null  # 6 guards against collapse: lr shrinks in proportion when fewer groups have an advantage
+full_lr_groups: 6  # guards against collapse: lr shrinks in proportion when fewer groups have an advantage; 0: it does not
 lr_from: null  # a folder written by rates; its learning rate replaces lr
 weight_decay: 0.01
 eval_every: 50  # steps between validation scores; a checkpoint is kept at each

@@ -1,20 +1,5 @@
 # Run a whole experiment: take a grid of models through pretraining, SFT and RL to a report.
-# study= picks a preset, which overrides these defaults: demo, quick, laptop, ladder, matched, gpu,
-# paper, reflection, skills, math, math_paper, or the path of a YAML file.
-# A study is a graph of commands, called nodes. Pretraining uses a warmup-stable-decay (WSD)
-# schedule: all budgets of one size and seed share a run at a constant learning rate, the trunk,
-# and each branches from it for its own decay, the cooldown.
-defaults:
-  - data_sections
-  - pretrain@pretrain
-  - traces@traces
-  - sft@sft
-  - rl@rl
-  - eval@eval
-  - analyze@analyze
-  - _self_
-  - study: quick
-
+# study= picks a preset, which overrides these 
 out: out/study
 task: chess  # chess or math. For math, the next three keys take documents, problems and test problems
 games: null  # PGN files or a games folder; null: generate synthetic games by self-play
@@ -26,7 +11,7 @@ budgets: [1e6, 2e6, 4e6]  # pretraining tokens; each size is trained on each bud
 target_losses: []  # train each size to these losses instead; the largest budget is then the limit
 seed: 0
 seeds: 1  # how many seeds to repeat every run with, from pretraining on
-independent_seeds: false  # give each size and variant its own seeds, and so its own order of data
+independent_seeds: true  # give each size and variant its own seeds, and so its own order of data
 trunk_share: 0.75  # share of a budget that is trained on the trunk; the rest is its cooldown
 cooldown:
   tokens: null  # give every cooldown this many tokens, instead of using trunk_share
@@ -35,7 +20,7 @@ proposer:  # the model that writes the SFT traces; it is not one of those being 
   model: 100k
   tokens: 2e6
 split: test  # the puzzles to score: test, or val while you are still tuning
-primary: mined  # the puzzle source whose pass@1 is fitted: mined, balanced, lichess, test_table, generated or table
+primary: balanced  # the puzzle source whose pass@1 is fitted: balanced, mined, lichess, test_table, generated or table
 margin: null  # for the fit: a difference in accuracy too small to matter; null: 0.02
 sweep: {}  # more axes for the grid, as in sweep.rl.reward=[solved,progress]
 arms: {}  # named recipes for the whole grid, as in arms.muon={rl.optimizer:muon,rl.lr:5e-4}
@@ -47,9 +32,9 @@ pick_rates:  # learning rates to try for each size; the best on validation data 
   rl: []
   budget: null  # the trials start from the model with this budget; null: the size's smallest
   rl_steps: 100  # the length of each RL trial; it does not change with rl.steps
-  widen: 0  # while the best is the lowest or highest, try up to this many more rates beyond it
+  widen: 2  # while the best is the lowest or highest, try up to this many more rates beyond it
 analyses: {}  # analyses to run, each with a pattern of run names, as in {policy: '*', traces: '300k-*'}
-reuse: null  # another study's folder; its finished nodes are linked to instead of being run again
+reuse: null  # another study's folder; its finished nodes are copied instead of being run again
 reuse_through: sft  # the last stage to reuse: games, pretrain, traces or sft
 rerun_from: null  # a stage to redo with all that follows it, such as rl; old folders go to replaced/
 launcher: local  # local, or slurm to submit the nodes as jobs and return

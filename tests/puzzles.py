@@ -2,10 +2,10 @@
 
 import re
 
-from chesslm import domains
 from chesslm.domains.chess.puzzles.puzzle import Puzzle
 from chesslm.domains.chess.rules import tokens
 from chesslm.domains.chess.rules.position import from_uci
+from chesslm.tasks import domains
 
 
 def from_text(text):

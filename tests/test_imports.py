@@ -3,7 +3,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import chesslm
-from chesslm import domains
+from chesslm.tasks import domains
 
 ROOT = Path(chesslm.__file__).parent
 # A package may import from its own row and from those below it. `domains` is the list alone.

@@ -37,5 +37,5 @@ def filled_in(keys: dict[str, Any]) -> dict[str, Any]:
 
 def left_open(keys: dict[str, Any]) -> dict[str, Any]:
     """The reverse: a run's keys, with null wherever it only followed its algorithm."""
-    usual = keys_of(keys.get("algorithm", "grpo"))  # older folders name none
+    usual = keys_of(keys["algorithm"])
     return keys | {key: None for key, value in usual.items() if keys.get(key) == value}

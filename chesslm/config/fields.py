@@ -12,7 +12,9 @@ PATH = "typed as it is, without Hydra's quoting"
 OPERATIONAL = "changes only speed or logging: may differ when a run resumes"
 OPEN = "a mapping that takes new keys without Hydra's +"
 FUNCTION = "a built-in's name, or a user's module:function"
-GROWS = "may grow when a run resumes"
+GROWS = "says where a run ends: its folder may be asked for another value later"
+
+Keys = dict[str, Any]  # a command's keys and their plain values, not yet checked
 
 
 def as_list(value: Any) -> Any:
@@ -63,6 +65,7 @@ NonNegative = Annotated[float, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 Factor = Annotated[Positive, AfterValidator(_can_multiply)]
 FactorOrZero = Annotated[NonNegative, AfterValidator(_can_multiply)]
+ZeroIfNull = BeforeValidator(lambda value: value or 0)
 Temperature = Annotated[Positive, AfterValidator(checked_temperature)]
 TemperatureOrZero = Annotated[NonNegative, AfterValidator(checked_temperature)]
 Shares = Annotated[list[Share], AfterValidator(_sums_to_one)]
@@ -78,9 +81,9 @@ class Settings(BaseModel):
         return [key for key, field in cls.model_fields.items() if mark in field.metadata]
 
     @classmethod
-    def filled_in(cls, values: dict[str, Any]) -> dict[str, Any]:
-        """With a value for each key whose default depends on another key."""
-        return values
+    def filled_in(cls, keys: Keys) -> Keys:
+        """With a value for each null that follows from other keys."""
+        return keys
 
 
 class WriterSettings(Settings):

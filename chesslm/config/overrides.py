@@ -1,11 +1,10 @@
-"""From a command's defaults in `conf/` and `key=value` words, through Hydra, to plain values."""
+"""What the user gave: `key=value` words and config files, read by Hydra into plain values."""
 
 import contextlib
-import difflib
-import functools
 import json
 import re
 from collections.abc import Collection, Iterator, Sequence
+from importlib import resources
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,12 +16,13 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import InterpolationToMissingValueError, OmegaConfBaseException
 
-from chesslm import domains
 from chesslm.config import hydra_keys, spelling
-from chesslm.config.fields import OPEN, PATH, Settings
+from chesslm.config.command import Command, dotted
+from chesslm.config.fields import OPEN, PATH, Keys, Settings
 from chesslm.utils.errors import UserError
 
 LIKE = "like"  # a key of every command, though in no command's defaults
+_GROUPS = {"study": "study", "pretrain": "recipe"}  # the folder in `conf/` that each may pick from
 _NOT_GIVEN = "<not given>"
 
 
@@ -40,52 +40,55 @@ class UsersConfigs(NamedTuple):
         return (self.folder or Path()) / f"{self.name}{suffix}"
 
 
+class Given(NamedTuple):
+    keys: Keys  # only those that were given, even at their defaults, with any `${...}` still in
+    group: str | None  # the file that was picked from the command's group
+
+
 NO_CONFIGS = UsersConfigs()
 
 
-@functools.cache
-def defaults(command: str) -> dict[str, Any]:
-    return resolve(command, compose(command, [], Settings))
-
-
-def compose(
-    command: str, words: Sequence[str], settings: type[Settings], configs: UsersConfigs = NO_CONFIGS
-) -> dict[str, Any]:
-    """The value of each key, with any `${...}` still in it."""
-    _store_domains_defaults()
+def read(command: Command, words: Sequence[str], configs: UsersConfigs) -> Given:
+    """Hydra lays the words over a config that has every key and no value."""
     hydra_keys.check_words(words)
-    primary, search = _primary(command, configs), _search_path(configs)
+    blank = _blank(command.default_keys())
+    _store_primary(command, blank, configs)
 
-    def composed(keys: Collection[str] | None) -> Any:
-        overrides = [_as_override(command, word, settings, keys) for word in words]
-        config = hydra.compose(primary, [*search, *overrides], return_hydra_config=True)
+    def composed(keys: Collection[str] | None) -> tuple[Keys, Keys]:
+        overrides = [_as_override(word, command.settings, keys) for word in words]
+        config = hydra.compose("primary", _search_path(configs) + overrides, True)
         values: Any = OmegaConf.to_container(config)
-        hydra_keys.check_config(values.pop("hydra"))
-        return values
+        return values, values.pop("hydra")
 
     with _own_hydra():
         try:
-            values = composed(None)
+            values, own = composed(None)
             # A path's ${name} is interpolated only if there turns out to be such a key.
-            return composed(values) if any("${" in word for word in words) else values
+            if any("${" in word for word in words):
+                values, own = composed(values)
         except MissingConfigException as error:
             raise UserError(_explain_missing(error)) from None
         except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
-            known = _dotted_keys(OmegaConf.to_container(hydra.compose(command)))
-            raise UserError(_explain(command, error, words, known)) from None
+            raise UserError(_explain(command, error, words)) from None
+    hydra_keys.check_config(own)
+    return Given(_given(values), own["runtime"]["choices"].get(_GROUPS.get(command.name)))
 
 
-def resolve(command: str, values: dict[str, Any]) -> dict[str, Any]:
+def presets() -> list[str]:
+    names = (path.name for path in resources.files("chesslm.conf.study").iterdir())
+    return sorted(name.removesuffix(".yaml") for name in names if not name.startswith("_"))
+
+
+def resolve(command: Command, values: Keys) -> Keys:
     """With each `${...}` replaced. A key that was added only to be referred to is dropped."""
-    resolved = {key: resolve_key(values, key) for key in values}
     referred_to = set(re.findall(r"\$\{\s*\.*(\w+)", json.dumps(values, default=str)))
-    variables = referred_to and referred_to - defaults(command).keys()
-    return {key: value for key, value in resolved.items() if key not in variables}
+    variables = referred_to - command.default_keys().keys()
+    return {key: resolve_key(values, key) for key in values if key not in variables}
 
 
-def resolve_key(values: dict[str, Any], key: str) -> Any:
-    if "${" not in str(values[key]):
-        return values[key]
+def resolve_key(values: Keys, key: str) -> Any:
+    if "${" not in str(values.get(key)):
+        return values.get(key)
     try:
         value = OmegaConf.create(values)[key]
         return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
@@ -98,19 +101,24 @@ def resolve_key(values: dict[str, Any], key: str) -> Any:
         raise UserError(f"Cannot resolve {error.full_key or key}: {cause}.") from None
 
 
-def keys_given(command: str, words: Sequence[str], configs: UsersConfigs) -> set[str]:
-    """Those that the words or the user's configs set, even to their defaults."""
-    given, usual = set(map(key_of, words)), defaults(command)
-    groups = [word for word in words if word[0] == "+" and key_of(word) not in (*usual, LIKE)]
-    groups = [word for word in groups if spelling.is_one_value(word.partition("=")[2])]
-    groups += [word for word in words if key_of(word) == "hydra.searchpath"]
-    if not groups and not configs.file:
-        return given
-    ConfigStore.instance().store("nothing_given", dict.fromkeys(usual, _NOT_GIVEN))
-    primary = _primary(command, configs, "nothing_given")
-    with _own_hydra():
-        values: Any = OmegaConf.to_container(hydra.compose(primary, _search_path(configs) + groups))
-    return given | {key for key in usual if values[key] != _NOT_GIVEN}
+def without(values: Keys, word: str, settings: type[Settings]) -> Keys:
+    """Hydra's `~key`, for an entry of a mapping such as a study's `arms`."""
+    top, _, entry = key_of(word).partition(".")
+    if top not in settings.keys_marked(OPEN) or not entry:
+        raise UserError(f"{word}: this key cannot be deleted. Give it a value, or null.")
+    return values | {top: _without(values[top], entry)}
+
+
+def _without(keys: Keys, entry: str) -> Keys:
+    """An entry that is not there is no mistake, so that the same command can be run again."""
+    kept = {}
+    for key, value in keys.items():
+        if isinstance(value, dict) and entry.startswith(f"{key}."):
+            if rest := _without(value, entry.removeprefix(f"{key}.")):
+                kept[key] = rest
+        elif key != entry:
+            kept[key] = value
+    return kept
 
 
 def key_of(word: str) -> str:
@@ -125,10 +133,13 @@ def takes_paths(key: str, settings: type[Settings]) -> bool:
     return key == LIKE or (top in settings.keys_marked(PATH) and bool(inner) == is_open)
 
 
-def no_such_key(command: str, key: str, known: Collection[str]) -> str:
-    close = difflib.get_close_matches(key, known, n=1)
-    hint = f"Did you mean {close[0]}?" if close else f"See `chesslm {command} --help`."
-    return f"`chesslm {command}` has no key {key}. {hint}"
+def _blank(keys: Keys) -> Keys:
+    return {key: _blank(x) if isinstance(x, dict) else _NOT_GIVEN for key, x in keys.items()}
+
+
+def _given(values: Keys) -> Keys:
+    found = {key: _given(x) if isinstance(x, dict) else x for key, x in values.items()}
+    return {key: x for key, x in found.items() if x not in (_NOT_GIVEN, {})}
 
 
 @contextlib.contextmanager
@@ -144,17 +155,6 @@ def _own_hydra() -> Iterator[None]:
             GlobalHydra.instance().initialize(callers)
 
 
-@functools.cache
-def _store_domains_defaults() -> None:
-    """Let Hydra find each domain's commands as if their defaults were files in `conf/`."""
-    store = ConfigStore.instance()
-    for domain in domains.every():
-        for name, command in domain.commands.items():
-            store.store(name, OmegaConf.create(command.defaults))
-    sections = [f"{data.name}@{data.section}" for data in domains.data_commands()]
-    store.store("data_sections", {"defaults": sections})
-
-
 def _search_path(configs: UsersConfigs) -> list[str]:
     if configs.folder is None:
         return []
@@ -163,15 +163,15 @@ def _search_path(configs: UsersConfigs) -> list[str]:
     return [f"hydra.searchpath=[{spelling.as_text(f'file://{configs.folder.absolute()}')}]"]
 
 
-def _primary(command: str, configs: UsersConfigs, *between: str) -> str:
-    """The config to start from. A user's is laid over the command's defaults."""
-    if configs.file is None and not between:
-        return command
+def _store_primary(command: Command, blank: Keys, configs: UsersConfigs) -> None:
+    """The config that Hydra starts from: a user's own, if any, over the blank one."""
+    group = [{_GROUPS[command.name]: None}] if command.name in _GROUPS else []
+    ConfigStore.instance().store("blank", {"defaults": ["_self_", *group]} | blank)
     config = _load(configs.file) if configs.file else OmegaConf.create({})
-    others = [each for each in config.get("defaults", []) if each not in (command, f"/{command}")]
-    config.defaults = [command, *between, *others, *([] if "_self_" in others else ["_self_"])]
-    ConfigStore.instance().store("users_config", config)
-    return "users_config"
+    own = (command.name, f"/{command.name}")
+    others = [each for each in config.get("defaults", []) if each not in own]
+    config.defaults = ["blank", *others, *([] if "_self_" in others else ["_self_"])]
+    ConfigStore.instance().store("primary", config)
 
 
 def _load(path: Path) -> DictConfig:
@@ -186,21 +186,9 @@ def _load(path: Path) -> DictConfig:
     return config
 
 
-def _as_override(
-    command: str, word: str, settings: type[Settings], keys: Collection[str] | None
-) -> str:
+def _as_override(word: str, settings: type[Settings], keys: Collection[str] | None) -> str:
     key, (typed_key, _, value) = key_of(word), word.partition("=")
     top, *inner = key.split(".")
-    is_open = top in settings.keys_marked(OPEN)
-    if word.startswith("~"):
-        if top in defaults(command) and not (is_open and inner):
-            raise UserError(f"{word}: this key cannot be deleted. Give it a value, or null.")
-        if any(part[:1].isdigit() and not part.isdigit() for part in inner):
-            raise UserError(
-                f"{word}: Hydra cannot delete a key that starts with a digit. Give the keys "
-                "under it other values, or leave it out of a copy of the preset."
-            )
-        return word
     if not value or not key:
         raise UserError(f"Expected key=value, got {word!r}.")
     if not key.isascii() or not all(key.split(".")):
@@ -212,19 +200,12 @@ def _as_override(
         value = spelling.paths_as_typed(value, keys)
     if key == LIKE:
         return f"++{key}={value}"
-    if is_open:  # as a mapping, since Hydra rejects a dotted key with a part such as 100k
+    if top in settings.keys_marked(OPEN):  # as a mapping, since Hydra rejects a key such as a.100k
         if spelling.is_sweep(value):
             raise UserError(_needs_multirun(word))
         inner = [part.replace(":", r"\:") for part in inner]
         return f"++{top}=" + "".join(f"{{{part}:" for part in inner) + value + "}" * len(inner)
     return f"{typed_key}={value}"
-
-
-def _dotted_keys(values: Any, prefix: str = "") -> list[str]:
-    if not isinstance(values, dict):
-        return []
-    nested = [key for k, v in values.items() for key in _dotted_keys(v, f"{prefix}{k}.")]
-    return [f"{prefix}{key}" for key in values] + nested
 
 
 def _needs_multirun(word: str) -> str:
@@ -238,22 +219,21 @@ def _explain_missing(error: MissingConfigException) -> str:
     return f"No preset {name}. " + (f"Choose from {options}." if options else "See --config-dir.")
 
 
-def _explain(command: str, error: Exception, words: Sequence[str], known: list[str]) -> str:
-    text = str(error)
+def _explain(command: Command, error: Exception, words: Sequence[str]) -> str:
+    text, known = str(error), [*command.default_keys(), *dotted(command.default_keys())]
     for word in words:
         key = key_of(word)
         if word in text and "multirun" in text:
             return _needs_multirun(word)
         if f"already at '{key}'" in text:
             return f"{word}: {key} exists, so leave out the +, or write ++."
-        if key not in known and f"'{key}'" in text and not word.startswith("~"):
+        if key not in known and f"'{key}'" in text:
             if f"use +{word}" in text and "defaults list" in text:
                 return f"{key} is a group of configs that is not in use yet: write +{word}."
-            return no_such_key(command, key, known)
-    first_line = text.partition("\n")[0]
+            return command.no_such_key(key, known)
     if isinstance(error, OverrideParseException):
         return (
             f"Cannot read {error.override.lstrip('+')}. Check its brackets. A value with accents "
             "or signs needs quotes, as in \"key='é!'\", and a key may have none."
         )
-    return f"Cannot read the settings: {first_line}"
+    return f"Cannot read the settings: {text.splitlines()[0]}"

@@ -1,10 +1,7 @@
 """The keys of `show`, `eval`, `analyze` and `verify`."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import model_validator
-
-from chesslm import domains
 from chesslm.config.fields import (
     PATH,
     Combinations,
@@ -63,19 +60,6 @@ class AnalyzeSettings(TrackedSettings, RuntimeSettings):
     engine_depth: Count
     combinations: Combinations
     seed: Natural
-
-    @model_validator(mode="after")
-    def _uses_its_models(self) -> Self:
-        built_in = domains.analyses()
-        if self.analysis not in built_in and ":" not in self.analysis:
-            known = ", ".join(built_in)
-            raise ValueError(f"analysis={self.analysis}: choose from {known}, or module:function.")
-        analysis = built_in.get(self.analysis)
-        if self.compare and not (analysis and analysis.takes_compare):
-            raise ValueError(f"analysis={self.analysis} takes before=, not compare=.")
-        if self.before and analysis and not analysis.takes_before:
-            raise ValueError(f"analysis={self.analysis} takes compare=, not before=.")
-        return self
 
 
 class VerifySettings(Settings):

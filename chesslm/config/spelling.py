@@ -22,6 +22,8 @@ def escaped(value: Any) -> Any:
     """So that OmegaConf takes no `${` in it for an interpolation."""
     if isinstance(value, list):
         return list(map(escaped, value))
+    if isinstance(value, dict):
+        return {key: escaped(each) for key, each in value.items()}
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
 
 

@@ -1,16 +1,17 @@
 """The keys of `study`, `status` and `cancel`."""
 
-from typing import Annotated, Any, Literal, Self
+import math
+from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field
 
-from chesslm import domains
 from chesslm.config.fields import (
     OPEN,
     OPERATIONAL,
     PATH,
     Count,
     Inputs,
+    Keys,
     Location,
     Natural,
     OptionalInput,
@@ -21,9 +22,10 @@ from chesslm.config.fields import (
 )
 from chesslm.config.fitting import Margin
 from chesslm.config.hardware import Size
+from chesslm.model import recipe
+from chesslm.model.sizes import SIZES
 
-# Another command's keys. They are checked node by node, once the study has filled in its own.
-Keys = dict[str, Any]
+DEFAULT_PRESET = "demo"
 Budgets = Annotated[list[Count], Field(min_length=1)]
 
 
@@ -50,6 +52,7 @@ class StudySettings(WriterSettings):
     model_config = ConfigDict(extra="allow")  # a section for each domain's data commands
     is_index = True
 
+    preset: str | None  # the one that it began with
     task: str
     games: OptionalInput
     puzzles: OptionalInput
@@ -64,7 +67,7 @@ class StudySettings(WriterSettings):
     trunk_share: Annotated[float, Field(ge=0, lt=1)]
     cooldown: Annotated[Cooldown, OPEN]
     proposer: Proposer
-    split: Literal["val", "test"]
+    split: Annotated[Literal["val", "test"], OPERATIONAL]  # each has its own folders of scores
     primary: str
     margin: Margin | None
     sweep: Annotated[Keys, OPEN]
@@ -82,6 +85,7 @@ class StudySettings(WriterSettings):
     dry_run: Annotated[bool, OPERATIONAL]
     show_commands: Annotated[bool, OPERATIONAL]
     doctor: Annotated[Location | None, OPERATIONAL, PATH]
+    # Each stage's keys are checked node by node, once the study has added its own.
     pretrain: Keys
     traces: Keys
     sft: Keys
@@ -89,18 +93,12 @@ class StudySettings(WriterSettings):
     eval: Keys
     analyze: Keys
 
-    @model_validator(mode="after")
-    def _knows_its_sections(self) -> Self:
-        known = [domain.name for domain in domains.every()]
-        if self.task not in known:
-            raise ValueError(f"task={self.task}: choose from {', '.join(known)}.")
-        sections = [data.section for data in domains.data_commands()]
-        for name, keys in (self.model_extra or {}).items():
-            if name not in sections:
-                raise ValueError(f"`chesslm study` has no key {name}.")
-            if not isinstance(keys, dict):
-                raise ValueError(f"{name}= is a group of keys: write {name}.KEY=VALUE.")
-        return self
+    @classmethod
+    def filled_in(cls, keys: Keys) -> Keys:
+        """All sizes share their traces, so the smallest must be able to learn them."""
+        names = [str(name).lower() for name in as_list(keys["sizes"])]
+        sizes = [SIZES[name].params for name in names if name in SIZES]
+        return keys | {"traces": recipe.with_tree(keys["traces"], min(sizes, default=math.inf))}
 
     def section(self, name: str) -> Keys:
         """The keys that the study gives to one stage or data command."""

@@ -1,6 +1,7 @@
 """The keys of `traces`, `pretrain`, `sft`, `rl` and `rates`."""
 
 import dataclasses
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -16,6 +17,7 @@ from chesslm.config.fields import (
     Function,
     Input,
     Inputs,
+    Keys,
     Natural,
     NonNegative,
     OptionalInput,
@@ -23,9 +25,13 @@ from chesslm.config.fields import (
     Share,
     Temperature,
     TrackedSettings,
+    ZeroIfNull,
 )
 from chesslm.config.hardware import RuntimeSettings, Size
+from chesslm.model import recipe
+from chesslm.model.card import read_card
 from chesslm.model.sizes import DEFAULT_SIZE, SIZES, Architecture
+from chesslm.store.contract import CARD
 
 _PROFILED_STEPS = 3  # for profile=true
 MOST_STEPS = 10**8  # more is a typo: at 10 steps a second, these take four months
@@ -45,6 +51,13 @@ class TracesSettings(TrackedSettings, RuntimeSettings):
     wrong_share: Share
     train_on_errors: bool
     seed: Natural
+
+    @classmethod
+    def filled_in(cls, keys: Keys) -> Keys:
+        """A tree is as large as `init` could learn."""
+        init = Path(str(keys["init"])).expanduser()
+        is_model = (init / CARD).is_file() and None in keys.values()
+        return recipe.with_tree(keys, read_card(init).pretraining.params if is_model else 0)
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
@@ -143,19 +156,19 @@ class PretrainSettings(TrainSettings):
 class SftSettings(TrainSettings):
     init: Input
     traces: Input
-    epochs: Count
+    epochs: Count | None
     tokens: Count | None
     batch_examples: Count
     context: Count
     warmup_share: Annotated[float, Field(ge=0, lt=1)]
     final_lr_share: Share
-    new_token_spread: Factor | None
+    new_token_spread: Annotated[FactorOrZero, ZeroIfNull]
     lr_from: OptionalInput
     fsdp: Annotated[bool, OPERATIONAL]
 
     @model_validator(mode="after")
     def _can_end(self) -> Self:
-        if not self.tokens and self.epochs > MOST_STEPS:
+        if not self.tokens and (self.epochs or 0) > MOST_STEPS:
             raise ValueError(f"That is over {MOST_STEPS:,} steps: lower epochs=.")
         return self
 
@@ -169,7 +182,7 @@ class RlSettings(TrainSettings):
     hold_out: Combinations
     group_size: Annotated[int, Field(ge=2)]
     temperature: Temperature
-    max_new_tokens: Count
+    max_new_tokens: Count | None
     reward: Function
     shuffle_rewards: bool | Literal["group"]
     algorithm: str
@@ -187,7 +200,7 @@ class RlSettings(TrainSettings):
     entropy_coef: NonNegative
     updates: Count
     warmup_steps: Natural
-    full_lr_groups: Count | None
+    full_lr_groups: Annotated[Natural, ZeroIfNull]
     lr_from: OptionalInput
     eval_every: Count
     eval_puzzles: Count | None
@@ -198,13 +211,8 @@ class RlSettings(TrainSettings):
     step: Natural | None
 
     @classmethod
-    def filled_in(cls, values: dict[str, Any]) -> dict[str, Any]:
-        return algorithms.filled_in(values)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _is_filled_in(cls, values: dict[str, Any]) -> dict[str, Any]:
-        return cls.filled_in(values)
+    def filled_in(cls, keys: Keys) -> Keys:
+        return algorithms.filled_in(keys)
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from chesslm import commands
-from chesslm.config import overrides
+from chesslm import stages
+from chesslm.config.command import REQUIRED
 from chesslm.data.trace_store import Example
 from chesslm.model.runtime import Runtime
 from chesslm.model.sizes import SIZES, forward_flops, training_flops, utilisation_flops
@@ -52,9 +52,9 @@ class Work(NamedTuple):
 
 def build_learner(command: str, size: str, **keys: Any) -> Learner:
     """A new model under a command's default settings. No folder is read or written."""
-    defaults = overrides.defaults(command)
-    unused = {key: "unused" for key, value in defaults.items() if value == "???"}
-    settings: Any = commands.validate(command, defaults | unused | keys)
+    stage = stages.table()[command]
+    unused = {key: "unused" for key, value in stage.default_keys().items() if value == REQUIRED}
+    settings = stage.with_keys(unused | keys)
     runtime = Runtime(settings)
     torch.manual_seed(0)
     with runtime.device:

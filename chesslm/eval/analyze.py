@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from chesslm import domains
 from chesslm.config.scoring import AnalyzeSettings
 from chesslm.eval.intervals import Figures, mean
 from chesslm.model.batch import Tokens
+from chesslm.model.card import read_card
 from chesslm.model.runtime import Runtime
+from chesslm.model.weights import load_model
 from chesslm.store.contract import Result, checkpoint_path, kind_of, run_of_checkpoint
 from chesslm.store.writer import Folder
-from chesslm.tasks.policy import Policy, RolloutGroup, Sampling, trained_length
+from chesslm.tasks import domains
+from chesslm.tasks.policy import Policy, RolloutGroup, Sampling, token_limit
 from chesslm.utils import plugins
 from chesslm.utils.errors import UserError
 
@@ -26,7 +28,8 @@ class Subject(Policy):
     task: Any  # a domain's analyses use what only its own tasks have
 
     def __init__(self, settings: AnalyzeSettings, folder: Path, step: int | None = None) -> None:
-        super().__init__(folder, Runtime(settings), step)
+        runtime = Runtime(settings)
+        super().__init__(*load_model(folder, runtime, step), runtime)
         self.domain = domains.get(self.card.domain)
         if ":" not in settings.analysis and settings.analysis not in self.domain.analyses:
             raise UserError(
@@ -34,10 +37,11 @@ class Subject(Policy):
             )
         self.settings, self.folder, self.name = settings, folder, folder.resolve().name
         compared = [settings.init, *settings.compare, *filter(None, [settings.before])]
-        self.length = settings.max_new_tokens or trained_length(compared)
         self.problems = self.load_problems(
             settings.puzzles, settings.split, settings.limit, settings.source
         )
+        cards = list(map(read_card, compared))
+        self.length = token_limit(cards, self.problems, settings.max_new_tokens)
         self.clusters: list[str] = [self.task.cluster(problem) for problem in self.problems]
 
     @property
@@ -77,6 +81,7 @@ class Subject(Policy):
 
 
 def analyze(settings: AnalyzeSettings, folder: Folder) -> Result:
+    domains.check_analysis(settings)
     name, subject = settings.analysis, Subject(settings, settings.init)
     if name in subject.domain.analyses:
         figures = subject.domain.analyses[name].run(subject)

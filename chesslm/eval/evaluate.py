@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from chesslm import domains
 from chesslm.config.scoring import EvalSettings
 from chesslm.eval.answer_counts import AnswerCounts
 from chesslm.eval.coverage import add_coverage
@@ -14,7 +13,8 @@ from chesslm.model.card import NO_RL, read_card
 from chesslm.model.runtime import Runtime
 from chesslm.store.contract import Result, read_result
 from chesslm.store.writer import Folder
-from chesslm.tasks.policy import Policy, RolloutGroup, Sampling, task_of, trained_length
+from chesslm.tasks import domains
+from chesslm.tasks.policy import Policy, RolloutGroup, Sampling, task_of, token_limit
 from chesslm.tasks.protocol import Problem, Task
 from chesslm.utils import files, ranks
 
@@ -27,24 +27,24 @@ def evaluate(settings: EvalSettings, folder: Folder) -> Result:
         from chesslm.model import parallel  # Lightning is slow to import
 
         parallel.launch(runtime)
-    length = settings.max_new_tokens or trained_length([settings.init])
-    sampling = Sampling(settings.samples, settings.temperature, length)
     steps, curve, lines = _steps(settings), [], []
     counts = _count_answers(settings)
     with folder.metrics() as record:
         for step in steps:
-            policy = Policy(settings.init, runtime, step)
+            policy = Policy.load(settings.init, runtime, step)
             problems = policy.load_problems(
                 settings.puzzles, settings.split, settings.limit, settings.source
             )
+            length = token_limit([policy.card], problems, settings.max_new_tokens)
+            sampling = Sampling(settings.samples, settings.temperature, length)
             # Likelihoods cost over half as much as the rollouts, so only a run's ends get them.
             is_end = step in (steps[0], steps[-1])
             scores = _full_scores(policy, problems, sampling, settings.seed, counts, is_end)
             if settings.step == "all" and step == 0 and settings.coverage_k:
                 add_coverage(scores, policy, problems, sampling, settings)
             where = (policy.card.rl or NO_RL).to_json()
-            weights = {"weights_sha256": policy.card.weights_sha256}
-            curve.append(where | weights | summarise(scores))
+            scored = {"weights_sha256": policy.card.weights_sha256, "max_new_tokens": length}
+            curve.append(where | scored | summarise(scores))
             lines += [json.dumps({"step": where["step"], **line}) + "\n" for line in scores]
             record(where | flatten(curve[-1], settings.split))
     if ranks.is_main():
@@ -52,7 +52,6 @@ def evaluate(settings: EvalSettings, folder: Folder) -> Result:
     return curve[-1] | {
         "split": settings.split,
         "samples": settings.samples,
-        "max_new_tokens": length,
         "precision": runtime.precision,
         "fast_paths": runtime.fast_paths(),
         "fixed_answers": counts.fixed,

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from chesslm import domains
 from chesslm.data.shards import Corpus, windows
 from chesslm.model.batch import pack_rows
 from chesslm.model.runtime import Runtime, memory_advice
 from chesslm.model.transformer import Transformer
+from chesslm.tasks import domains
 from chesslm.utils import files, ranks
 from chesslm.utils.errors import UserError
 

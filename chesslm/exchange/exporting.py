@@ -9,11 +9,11 @@ from typing import Any
 import torch
 import transformers
 
-from chesslm import domains
 from chesslm.config.hardware import RuntimeSettings
 from chesslm.config.transfer import ExportSettings
 from chesslm.data.vocabulary import write_vocabulary
 from chesslm.exchange.importing import EXPORTED_CARD
+from chesslm.exchange.token_lists import tokenizer_of_names
 from chesslm.model.card import ModelCard
 from chesslm.model.huggingface import check_logits, to_transformers
 from chesslm.model.runtime import Runtime
@@ -22,6 +22,7 @@ from chesslm.model.weights import load_model
 from chesslm.store.contract import Result, is_done, kind_of, read_result, run_of_checkpoint
 from chesslm.store.result_fields import EvalResult, RlResult
 from chesslm.store.writer import Folder
+from chesslm.tasks import domains
 from chesslm.utils import files
 from chesslm.utils.errors import UserError
 
@@ -46,7 +47,9 @@ def export_model(settings: ExportSettings, folder: Folder) -> Result:
 
 
 def _save(model: Transformer, card: ModelCard, out: Path) -> None:
-    tokenizer = domains.get(card.domain).export_tokenizer(card)
+    domain = domains.get(card.domain)
+    names = domain.token_names[: card.architecture.vocab_size]
+    tokenizer = tokenizer_of_names(names, card.bos) if names else domain.export_tokenizer(card)
     config = {
         f"{name}_token_id": getattr(tokenizer, f"{name}_token_id") for name in ("bos", "eos", "pad")
     }

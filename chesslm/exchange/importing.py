@@ -8,7 +8,6 @@ import huggingface_hub
 import torch
 import transformers
 
-from chesslm import domains
 from chesslm.config.transfer import ImportSettings
 from chesslm.data.vocabulary import read_vocabulary
 from chesslm.eval.loss import validation_losses, validation_rows
@@ -20,6 +19,7 @@ from chesslm.model.transformer import Transformer
 from chesslm.model.weights import load_model, save_model
 from chesslm.store.contract import Result, kind_of
 from chesslm.store.writer import Folder
+from chesslm.tasks import domains
 from chesslm.tasks.policy import task_of
 from chesslm.utils import files
 from chesslm.utils.errors import UserError

@@ -11,12 +11,12 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from chesslm import domains
 from chesslm.config.fields import NonNegative, Positive, Share
 from chesslm.data import tables
 from chesslm.store import index
 from chesslm.store.contract import kind_of, read_result
 from chesslm.store.index import MAIN_ARM
+from chesslm.tasks import domains
 from chesslm.utils import files
 from chesslm.utils.errors import UserError
 

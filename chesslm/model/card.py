@@ -5,9 +5,9 @@ from typing import Any, Self
 
 from pydantic import Field, ValidationError
 
-from chesslm import domains
 from chesslm.data.vocabulary import Vocabulary, read_vocabulary
 from chesslm.model.sizes import Architecture
+from chesslm.store import migrate
 from chesslm.store.contract import (
     CARD,
     checkpoint_path,
@@ -81,12 +81,12 @@ class ModelCard(Record):
     sft: SftSpent | None = None
     rl: RlSpent | None = None
     max_new_tokens: int | None = None  # that its RL allowed
+    spare_tokens: int | None = None  # that a response may use beyond the bare answer, as to think
     overfit: bool | None = None  # trained on a single batch, as a check
 
     @classmethod
     def from_json(cls, stored: dict[str, Any], vocabulary: Vocabulary | None) -> Self:
-        known = {"domain": domains.name_in(stored), "vocabulary": vocabulary}
-        return cls.model_validate(stored | known)
+        return cls.model_validate(migrate.card(stored) | {"vocabulary": vocabulary})
 
     def to_json(self) -> dict[str, Any]:
         return {key: value for key, value in super().to_json().items() if value is not None}

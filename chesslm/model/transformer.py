@@ -196,10 +196,11 @@ class Transformer(nn.Module):
             if isinstance(block, Block):
                 block.halves = halves
 
-    def grow_vocabulary(self, vocab_size: int, spread: float | None = None) -> None:
+    def grow_vocabulary(self, vocab_size: int, spread: float = 0) -> None:
         """Start new tokens near the mean embedding, where they take little probability.
 
-        With `spread`, they lie that many times as far from it as the old tokens do.
+        They lie `spread` times as far from it as the old tokens do, so that a short SFT can tell
+        them apart, and never nearer than a new model's tokens.
         """
         if vocab_size <= self.shape.vocab_size:
             return
@@ -207,7 +208,7 @@ class Transformer(nn.Module):
         def grown(table: nn.Embedding) -> nn.Embedding:
             old_VW = table.weight.detach()
             noise_VW = torch.randn(vocab_size - len(old_VW), self.shape.width).to(old_VW.device)
-            std_W = INIT_STD if spread is None else spread * old_VW.std(dim=0)
+            std_W = (spread * old_VW.std(dim=0)).clamp(min=INIT_STD)
             new_VW = old_VW.mean(dim=0) + std_W * noise_VW
             return nn.Embedding.from_pretrained(torch.cat([old_VW, new_VW]), freeze=False)
 

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from chesslm import domains
 from chesslm.fit.inputs import prefixes_of
 from chesslm.report.figure import Figure
 from chesslm.report.tabulate import Table
 from chesslm.store import index
 from chesslm.store.contract import Result, is_done, kind_of, read_result
+from chesslm.tasks import domains
 
 
 def sections(inputs: Sequence[Path], folders: Sequence[Path]) -> dict[str, list[Figure | Table]]:

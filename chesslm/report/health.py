@@ -14,7 +14,7 @@ from chesslm.report.plots import Palette
 from chesslm.report.study_figures import outline
 from chesslm.report.study_folders import RunFolders
 from chesslm.report.tabulate import Table
-from chesslm.store.contract import read_metrics
+from chesslm.store.progress import logged_steps
 from chesslm.train.history import RL_HEALTH, Lines, Metric, trouble_of
 
 _LATEST_STEPS = 20
@@ -24,6 +24,11 @@ _CODES = {
     "missed_target": ("Missed its target loss", "Pretraining ended too far from target_loss=."),
     "no_signal": ("No reward signal", "Almost no group of rollouts had an advantage."),
     "lost_format": ("Lost its format", "Most responses were malformed or truncated."),
+    "losing_format": ("Losing its format", "Malformed or truncated responses rose during RL."),
+    "format_not_learnt": ("Format not learnt", "After SFT, many responses could not be read."),
+    "dropped_traces": ("Traces dropped", "Many traces were longer than SFT's context=."),
+    "rate_at_edge": ("Learning rate at an edge", "It was the lowest or highest of those tried."),
+    "limit_too_low": ("Token limit too low", "Some training puzzles need more than RL allowed."),
     "failed": ("Failed", ""),
 }
 
@@ -53,13 +58,17 @@ class Health:
         self.troubled = {trouble.run for trouble in self.troubles}
 
     def _read(self, run: RunFolders, runs: int) -> None:
-        lines = read_metrics(run.rl)
+        lines = logged_steps(run.rl)
         found: dict[str, str] = {}
         for folder in filter(None, [*run.pretraining, run.sft, run.rl, run.scores]):
             own = trouble_of(folder, lines if folder == run.rl else [])
             if "failed" in own:
                 found["failed"] = f"{_node_name(folder)}: {own['failed']}"
-            elif folder in (run.pretraining[-1], run.rl):  # a trunk may be too short to have learnt
+            elif folder in (
+                run.pretraining[-1],
+                run.sft,
+                run.rl,
+            ):  # a trunk may be too short to learn
                 found |= own
         self.troubles += [Trouble(run.name, code, why) for code, why in found.items()]
         for metric, curves in self._curves.items():
@@ -92,9 +101,8 @@ class Health:
 
 def trouble_table(troubles: Sequence[Trouble]) -> Table:
     caption = (
-        "A run is in trouble if a stage failed, if pretraining diverged or missed its target, or "
-        "if in its latest steps of RL almost no group had an advantage, or most responses were "
-        "malformed or truncated."
+        "A run is in trouble if a stage failed, or if a check at the end of its pretraining, of "
+        "its SFT or of its latest steps of RL found a fault. Its scores may then mislead."
     )
     rows = [[run, _CODES.get(code, (code,))[0], why] for run, code, why in troubles]
     columns = {"Run": "text", "Trouble": "text", "Why": "prose"}

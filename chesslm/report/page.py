@@ -44,9 +44,8 @@ def present(result: Result, out: Path) -> None:
         print(f"{run['run']}: {run['status']}{wording.bracketed(result['labels'])}")
         for code, sentence in run["trouble"].items():
             print(f"  Trouble ({code}): {sentence}")
-    if "questions" in result:  # a report stored by release 0.1.0 has none
-        print(*terminal.question_lines(result["questions"]), sep="\n")
     if "verdict" in result:
+        print(*terminal.question_lines(result["questions"]), sep="\n")
         print(f"Verdict: {result['verdict']}{wording.bracketed(result['labels'])}")
     for note in result.get("notes", []):
         print(f"Note: {note}")

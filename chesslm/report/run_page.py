@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chesslm import domains
 from chesslm.config.fitting import ReportSettings
 from chesslm.fit.inputs import prefixes_of
 from chesslm.fit.notes import SYNTHETIC
@@ -20,6 +19,7 @@ from chesslm.report.plots import Palette
 from chesslm.report.tabulate import Table
 from chesslm.store.contract import kind_of, read_config
 from chesslm.store.progress import STAGES, stored_card
+from chesslm.tasks import domains
 from chesslm.tasks.saved_rollouts import SavedGroup, SavedRollouts
 from chesslm.train.history import METRICS_OF, VAL_ACCURACY, Metric, RunHistory, smoothed
 from chesslm.utils.errors import UserError

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from chesslm import domains
-from chesslm.config.overrides import defaults
 from chesslm.config.training import PretrainSettings
 from chesslm.fit.inputs import prefixes_of
 from chesslm.model.sizes import SIZES
 from chesslm.store import index
 from chesslm.store.contract import is_done, kind_of, read_config, read_result
+from chesslm.tasks import domains
 from chesslm.tasks.domain import Domain
 
 
@@ -49,7 +48,7 @@ def find_folders(inputs: Sequence[Path]) -> list[RunFolders]:
                     pretraining=chain,
                     sft=study / own["sft"] if "sft" in own else None,
                     rl=study / own["rl"],
-                    scores=study / own["eval"],
+                    scores=study / (index.scores_of(study, run) or own["eval"]),
                     puzzles=puzzles,
                     primary=graph["primary"],
                     domain=domain,
@@ -66,5 +65,5 @@ def _pretraining_chain(last: str, nodes: dict[str, index.StoredNode]) -> list[st
 def _planned(node: index.StoredNode) -> int:
     if node["command"] == "import":  # the nearest size stands in until it is done
         return SIZES[str(node["size"])].params
-    keys = defaults("pretrain") | node["keys"] | {"out": node["name"]}
+    keys = node["keys"] | {"out": node["name"]}
     return PretrainSettings.model_validate(keys).architecture().params

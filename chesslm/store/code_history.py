@@ -19,9 +19,7 @@ def code_version() -> str:
 
 
 def read_history(folder: Path) -> list[CodeSpan]:
-    """Oldest first. Version 0.1.0 kept only the code that wrote to a folder last."""
-    manifest = read_manifest(folder)
-    return manifest.get("code_history") or [{"code": manifest["code"], "first_step": 1}]
+    return read_manifest(folder)["code_history"]
 
 
 def continued(history: list[CodeSpan], steps_done: int | None) -> list[CodeSpan]:

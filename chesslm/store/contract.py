@@ -9,6 +9,8 @@ from typing import Any, Literal, NotRequired, TypedDict, cast, overload
 
 import yaml
 
+from chesslm.store import migrate
+from chesslm.store.migrate import FORMAT_VERSION
 from chesslm.store.result_fields import (
     EvalResult,
     ImportResult,
@@ -20,7 +22,6 @@ from chesslm.store.result_fields import (
 from chesslm.utils import files
 from chesslm.utils.errors import UserError
 
-FORMAT_VERSION = 2
 CONFIG, MANIFEST, METRICS, RESULT = "config.yaml", "manifest.json", "metrics.jsonl", "result.json"
 CARD, PROFILE = "model.json", "profile.json"
 FAILURE, ROLLOUTS, GRAPH = "failure.txt", "rollouts.jsonl", "graph.json"
@@ -40,13 +41,14 @@ class Manifest(TypedDict):
     format_version: int
     kind: str  # the command that wrote the folder
     code: str  # the version that wrote to the folder last
-    code_history: NotRequired[list[CodeSpan]]  # read it with `code_history.read_history`
+    code_history: list[CodeSpan]  # oldest first
     seed: int | None
     inputs: dict[str, Any]  # by key: a digest, a list of them, or None
     functions: dict[str, str]  # by key: the digest of a user's function
     settings: dict[str, Any]  # those that decide the result
     files: NotRequired[dict[str, str]]  # once it is finished: each file's hash, and their digest
     digest: NotRequired[str]
+    stamps: dict[str, list[int]]  # the size and time of each large file, when it was hashed
 
 
 def is_done(path: Path) -> bool:
@@ -72,7 +74,7 @@ def read_manifest(path: Path) -> Manifest:
             f"{path} has format version {manifest['format_version']}, and this chesslm reads up "
             f"to {FORMAT_VERSION}. Upgrade chesslm."
         )
-    return cast(Manifest, manifest)
+    return cast(Manifest, migrate.manifest(manifest))
 
 
 def check_kind(folder_name: str, kind: str, *expected: str) -> None:
@@ -97,16 +99,18 @@ def read_result(path: Path, kind: Literal["eval"], /) -> EvalResult: ...  # type
 def read_result(path: Path, /, *kinds: str) -> Result: ...
 def read_result(path: Path, /, *kinds: str) -> Any:
     """The result of a finished folder, which must be of one of `kinds` if any are given."""
-    kind = read_manifest(path)["kind"]
+    manifest = read_manifest(path)
+    kind = manifest["kind"]
     if kinds:
         check_kind(str(path), kind, *kinds)
     if not is_done(path):
         raise UserError(f"{path} is unfinished. Run its `chesslm {kind}` command again.")
-    return files.read_json(path / RESULT)
+    return migrate.result(files.read_json(path / RESULT), manifest)
 
 
 def read_config(path: Path) -> dict[str, Any]:
-    return yaml.safe_load((path / CONFIG).read_bytes())
+    """Every key that made the folder, with its value."""
+    return migrate.config(yaml.safe_load((path / CONFIG).read_bytes()), read_manifest(path))
 
 
 def read_metrics(path: Path) -> list[dict[str, Any]]:

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypedDict, cast
 
+from chesslm.store import migrate
 from chesslm.store.code_history import read_history
 from chesslm.store.contract import GRAPH, is_done, kind_of, read_manifest, read_result
 from chesslm.store.result_fields import PretrainResult
 from chesslm.utils import files
 from chesslm.utils.errors import UserError
 
-# Columns that a row has only if its scores do: older folders have none of them.
+# Columns that a row has only if its scores do.
 _OPTIONAL_COLUMNS = (
     *("fixed_answer", "rare_accuracy", "legal_move_accuracy", "solution_logprob"),
     *("coverage", "coverage_k"),
@@ -22,7 +23,7 @@ MAIN_ARM = "main"
 class StoredNode(TypedDict):
     name: str
     command: str
-    keys: dict[str, Any]
+    keys: dict[str, Any]  # every one but `out`
     after: list[str]
     size: str | None
     command_line: str
@@ -36,9 +37,11 @@ class StoredRun(TypedDict):
     arm: str
     probe: bool
     nodes: dict[str, str]  # by stage: pretrain, sft (unless it is skipped), rl and eval
+    last_eval: str | None  # its finished scores at other `rl.steps`, which stand until those do
 
 
 class StoredGraph(TypedDict):
+    format_version: int
     primary: str
     runs: list[StoredRun]
     nodes: list[StoredNode]
@@ -47,19 +50,73 @@ class StoredGraph(TypedDict):
 def read_graph(study: Path) -> StoredGraph:
     if kind_of(study) != "study" or not (study / GRAPH).exists():
         raise UserError(f"{study} is not a study folder.")
-    return files.read_json(study / GRAPH)
+    return cast(StoredGraph, migrate.graph(files.read_json(study / GRAPH)))
 
 
 def read_rows(study: Path) -> list[dict[str, Any]]:
     """One row for each scored run and RL checkpoint, with the columns that `fit` takes."""
     graph = read_graph(study)
-    finished = [run for run in graph["runs"] if _is_finished(study, run)]
     code = _code_behind(study, graph)
     return [
         row | {"code": ",".join(sorted(code[run["nodes"]["eval"]]))}
-        for run in finished
-        for row in _rows_of(study, run, graph["primary"])
+        for run in graph["runs"]
+        if (folders := _folders_of(study, run))
+        for row in _rows_of(folders, run, graph["primary"])
     ]
+
+
+def missing_runs(study: Path) -> list[str]:
+    """The runs that `read_rows` leaves out, because they have failed or not finished."""
+    return [run["run"] for run in read_graph(study)["runs"] if not _folders_of(study, run)]
+
+
+def read_troubles(study: Path) -> dict[str, dict[str, str]]:
+    """For each finished stage of a run that has any, a sentence under each code."""
+    names = [name for run in read_graph(study)["runs"] for name in run["nodes"].values()]
+    found = {
+        name: read_result(study / name).get("trouble") for name in names if is_done(study / name)
+    }
+    return {name: trouble for name, trouble in found.items() if trouble}
+
+
+def is_at_its_end(study: Path, node: StoredNode) -> bool:
+    """Whether a node is done, and not only with a result for other `steps`."""
+    folder, steps = study / node["name"], node["keys"].get("steps")
+    return is_done(folder) and read_manifest(folder)["settings"].get("steps") == steps
+
+
+def scores_of(study: Path, run: StoredRun) -> str | None:
+    """The finished `eval` node that scored the run's RL as it now stands, if there is one."""
+    rl = _digest(study / run["nodes"]["rl"])
+    for name in filter(None, [run["nodes"]["eval"], run["last_eval"]]):
+        if is_done(study / name) and read_manifest(study / name)["inputs"]["init"] == rl:
+            return name
+    return None
+
+
+def _digest(folder: Path) -> str | None:
+    return read_manifest(folder)["digest"] if is_done(folder) else None
+
+
+def _folders_of(study: Path, run: StoredRun) -> dict[str, Path] | None:
+    """By stage, or None if the run is unfinished. Each is the one that the next was made from."""
+    if not (scores := scores_of(study, run)):
+        return None
+    folders = {"eval": study / scores, "rl": study / run["nodes"]["rl"]}
+    child = folders["rl"]
+    for stage in [each for each in ("sft", "pretrain") if each in run["nodes"]]:
+        name, wanted = run["nodes"][stage], read_manifest(child)["inputs"]["init"]
+        places = [study / name, *migrate.set_aside_elsewhere(study, name)]
+        parent = next((place for place in places if _digest(place) == wanted), None)
+        if not parent and is_done(study / name):
+            raise UserError(
+                f"{study / name} is no longer what {child} was made from, so their figures "
+                f"do not belong together. Restore it, or run the study with rerun_from={stage}."
+            )
+        if not parent:
+            return None
+        folders[stage] = child = parent
+    return folders
 
 
 def _code_behind(study: Path, graph: StoredGraph) -> dict[str, set[str]]:
@@ -72,12 +129,14 @@ def _code_behind(study: Path, graph: StoredGraph) -> dict[str, set[str]]:
     return code
 
 
-def _rows_of(study: Path, run: StoredRun, primary: str) -> Iterator[dict[str, Any]]:
-    folders = {stage: study / name for stage, name in run["nodes"].items()}
+def _rows_of(folders: dict[str, Path], run: StoredRun, primary: str) -> Iterator[dict[str, Any]]:
     pretrain = cast(PretrainResult, read_result(folders["pretrain"], "pretrain", "import"))
-    sft_flops = read_result(folders["sft"], "sft")["flops"] if "sft" in folders else 0
+    sft = read_result(folders["sft"]) if "sft" in folders else {"flops": 0, "trouble": {}}
     rl, seed = read_result(folders["rl"], "rl"), read_manifest(folders["pretrain"])["seed"]
     scores = read_result(folders["eval"], "eval")
+    trouble = pretrain.get("trouble", {}) | sft["trouble"] | rl["trouble"]
+    scored = read_manifest(folders["eval"])
+    test_set = [scored["inputs"]["puzzles"], scores["split"], primary, scored["settings"]["limit"]]
     validation = {point["step"]: point["pass@1"] for point in rl["curve"]}
     for point in scores["curve"]:
         sources = point["by_source"]
@@ -87,17 +146,19 @@ def _rows_of(study: Path, run: StoredRun, primary: str) -> Iterator[dict[str, An
                 f"{', '.join(sources)}. Choose one of those."
             )
         yield {
-            **{key: value for key, value in run.items() if key != "nodes"},
+            **{key: value for key, value in run.items() if key not in ("nodes", "last_eval")},
             "model": pretrain["model"],
             "params": pretrain["params"],
             "tokens": pretrain["tokens"],
             "val_loss": pretrain["val_loss"],
             "val_set": pretrain["val_set"],
+            "weights": pretrain["weights_sha256"][:16],
+            "test_set": files.sha256_of_json(test_set)[:16],
             **({"target_loss": pretrain["target_loss"]} if "target_loss" in pretrain else {}),
             "data_order": run["trunk"] if seed is None else str(seed),  # None: it was imported
-            "trouble": ",".join([*pretrain.get("trouble", {}), *rl.get("trouble", {})]),
+            "trouble": ",".join(trouble),
             "pretrain_flops": pretrain["flops"],
-            "sft_flops": sft_flops,
+            "sft_flops": sft["flops"],
             "step": point["step"],
             "rl_flops": point["rl_flops"],
             "rollouts": point["rollouts"],
@@ -118,12 +179,3 @@ def _rows_of(study: Path, run: StoredRun, primary: str) -> Iterator[dict[str, An
             "synthetic": scores["synthetic"],
             "may_be_contaminated": scores["may_be_contaminated"],
         }
-
-
-def _is_finished(study: Path, run: StoredRun) -> bool:
-    return all(is_done(study / name) for name in run["nodes"].values())
-
-
-def missing_runs(study: Path) -> list[str]:
-    """The runs that `read_rows` leaves out, because they have failed or not finished."""
-    return [run["run"] for run in read_graph(study)["runs"] if not _is_finished(study, run)]

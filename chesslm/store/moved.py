@@ -2,18 +2,31 @@
 
 import contextlib
 import os
+from collections.abc import Collection
 from pathlib import Path
 
+from chesslm.config.fields import Keys, as_list
 from chesslm.store.contract import GRAPH, digest_of, read_config, read_manifest
 from chesslm.utils.errors import UserError
 
 
 def find_input(folder: Path, key: str) -> Path | None:
     """The one folder that was given as `key=`, if there was one and it can still be found."""
-    if digest := read_manifest(folder).get("inputs", {}).get(key):
+    if digest := read_manifest(folder)["inputs"].get(key):
         with contextlib.suppress(UserError):
             return locate_input(folder, key, Path(read_config(folder)[key]), digest)
     return None
+
+
+def keys_with_inputs_found(folder: Path, unneeded: Collection[str] = ()) -> Keys:
+    """The keys that made `folder`, with each input at the place where it is now."""
+    keys = read_config(folder)
+    for key, digests in read_manifest(folder)["inputs"].items():
+        if key not in unneeded and keys[key]:
+            recorded = zip(as_list(keys[key]), as_list(digests), strict=True)
+            found = [str(locate_input(folder, key, Path(path), each)) for path, each in recorded]
+            keys[key] = found if isinstance(keys[key], list) else found[0]
+    return keys
 
 
 def locate_input(folder: Path, key: str, recorded: Path, digest: str) -> Path:

@@ -27,7 +27,7 @@ class PretrainResult(TypedDict):
     val_loss: float
     val_set: str
     target_loss: NotRequired[float]
-    trouble: NotRequired[dict[str, str]]  # a sentence for each thing that went wrong, by its code
+    trouble: dict[str, str]  # a sentence for each thing that went wrong, by its code
     weights_sha256: str
 
 
@@ -42,7 +42,7 @@ class TracesResult(TypedDict):
     mean_response_tokens: float
     max_response_tokens: int
     format: str
-    domain: NotRequired[str]  # read it with `domains.name_in`
+    domain: str
     style: str
     hold_out: list[str]
     synthetic: bool
@@ -56,8 +56,10 @@ class SftResult(TypedDict):
     tokens: int
     flops: int
     padded_flops: int
+    malformed_rate: float | None  # on validation puzzles; None if they could not be found
+    trouble: dict[str, str]
     precision: str
-    fast_paths: NotRequired[list[str]]
+    fast_paths: list[str]
     synthetic: bool
     weights_sha256: str
 
@@ -72,6 +74,7 @@ CurvePoint = TypedDict(
         "weights_sha256": str,
         "pass@1": float,
         "pass@1_ci": list[float],
+        "max_new_tokens": int,
         "by_source": NotRequired[dict[str, dict[str, Any]]],
     },
 )
@@ -84,9 +87,10 @@ class RlResult(TypedDict):
     executed_flops: int
     rollouts: int
     curve: list[CurvePoint]
-    trouble: NotRequired[dict[str, str]]  # what was wrong at the end, by code; older runs lack it
+    trouble: dict[str, str]  # what was wrong at the end, by code
+    max_new_tokens: int
     precision: str
-    fast_paths: NotRequired[list[str]]
+    fast_paths: list[str]
     synthetic: bool
     may_be_contaminated: bool
     weights_sha256: str

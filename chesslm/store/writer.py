@@ -12,13 +12,12 @@ from typing import Any, TypeVar
 
 import yaml
 
-from chesslm.config import overrides
-from chesslm.config.fields import GROWS, INPUT, OPERATIONAL, WriterSettings
+from chesslm.config.fields import GROWS, INPUT, OPERATIONAL, WriterSettings, as_list
+from chesslm.store import hashes
 from chesslm.store.code_history import code_version, continued, read_history
 from chesslm.store.contract import (
     CONFIG,
     FAILURE,
-    FORMAT_VERSION,
     MANIFEST,
     METRICS,
     PROFILE,
@@ -34,6 +33,7 @@ from chesslm.store.contract import (
     read_result,
 )
 from chesslm.store.locks import LOCK, locked
+from chesslm.store.migrate import FORMAT_VERSION
 from chesslm.store.progress import live_digest
 from chesslm.store.tracking import Tracker
 from chesslm.store.user_code import UserCode
@@ -56,6 +56,8 @@ class Folder:
         self.kind, self.settings, self.manifest = kind, settings, manifest
         self.path: Path = settings.out
         self.state = self.path / _STATE
+        self.set_apart: set[Path] = set()  # folders in it that are no part of this result
+        self.is_logging = True
 
     @contextlib.contextmanager
     def metrics(self, **facts: Any) -> Iterator[Callable[[dict[str, Any]], None]]:
@@ -69,7 +71,7 @@ class Folder:
             yield record
 
     def append(self, name: str, line: dict[str, Any]) -> None:
-        if ranks.is_main():
+        if ranks.is_main() and self.is_logging:
             with (self.path / name).open("a", encoding="utf-8") as file:
                 file.write(json.dumps(line) + "\n")
 
@@ -88,7 +90,11 @@ class Folder:
 
     def record_code(self, history: list[CodeSpan]) -> None:
         self.manifest["code_history"] = history
-        files.write_json(self.path / MANIFEST, self.manifest)
+        if not is_done(self.path):
+            files.write_json(self.path / MANIFEST, self.manifest)
+        elif self.settings.saves_progress:  # the earlier result stands until this one is sealed
+            standing = files.read_json(self.path / MANIFEST)
+            files.write_json(self.path / MANIFEST, standing | {"code_history": history})
 
 
 def write_folder(
@@ -112,6 +118,9 @@ def _write_once(
     if _is_current(settings, manifest):
         note_reuse(out)
         return read_result(out)
+    for key in settings.keys_marked(INPUT):
+        for path in as_list(getattr(settings, key)):
+            hashes.check_input(key, path)
     if not ranks.is_main():
         return command(settings, folder) if settings.uses_all_ranks else None
     if not settings.uses_all_ranks:
@@ -120,7 +129,7 @@ def _write_once(
     with locked(out, patience_seconds=1):  # outlasts a look by `status`
         if _is_current(settings, manifest):  # finished between the first look and the lock
             return read_result(out)
-        is_resumed = settings.saves_progress and _holds_data(out)
+        is_resumed = settings.saves_progress and holds_data(out)
         if is_resumed and read_manifest(out)["code"] != manifest["code"]:
             log.warning("Going on in %s, which another version of the code began.", out)
         with _noting_failure(out):
@@ -142,25 +151,32 @@ def note_reuse(out: Path) -> None:
 
 
 def _begin(folder: Folder, earlier_code: list[CodeSpan]) -> None:
-    for name in (RESULT, FAILURE):
-        (folder.path / name).unlink(missing_ok=True)
+    """A finished result stays, with its manifest and keys, until the new one is ready."""
+    (folder.path / FAILURE).unlink(missing_ok=True)
+    if folder.settings.is_index:  # its result only repeats what its nodes hold
+        (folder.path / RESULT).unlink(missing_ok=True)
     # A training stage corrects this as it resumes, once it knows from which step.
     logged = read_metrics(folder.path) if earlier_code else []
     folder.record_code(continued(earlier_code, logged[-1].get("step") if logged else None))
-    config = yaml.safe_dump(folder.settings.model_dump(mode="json"), sort_keys=False)
-    files.write_text(folder.path / CONFIG, config)
+    if not is_done(folder.path):
+        _write_config(folder)
     (folder.path / METRICS).touch()
     if not folder.settings.saves_progress:
         folder.rewind_logs({})
 
 
+def _write_config(folder: Folder) -> None:
+    config = yaml.safe_dump(folder.settings.model_dump(mode="json"), sort_keys=False)
+    files.write_text(folder.path / CONFIG, config)
+
+
 def _seal(folder: Folder, result: Result) -> None:
+    manifest = folder.manifest
     if not folder.settings.is_index:
-        hashes = hash_data(folder.path)
-        digest = files.sha256_of_json([folder.kind, hashes])
-        files.write_json(
-            folder.path / MANIFEST, folder.manifest | {"files": hashes, "digest": digest}
-        )
+        manifest = hashes.sealed(manifest, folder.path, _data_files(folder))
+    (folder.path / RESULT).unlink(missing_ok=True)  # so that it never stands beside other keys
+    _write_config(folder)
+    files.write_json(folder.path / MANIFEST, manifest)
     files.write_json(folder.path / RESULT, result)
     if not folder.settings.keys_marked(GROWS):
         shutil.rmtree(folder.state, ignore_errors=True)
@@ -193,6 +209,8 @@ def _new_manifest(kind: str, settings: WriterSettings) -> Manifest:
         "format_version": FORMAT_VERSION,
         "kind": kind,
         "code": code_version(),
+        "code_history": [],
+        "stamps": {},
         "seed": getattr(settings, "seed", None),
         "inputs": inputs,
         "functions": {k: UserCode(k, v).digest() for k, v in settings.user_functions().items()},
@@ -205,7 +223,7 @@ def check_place(kind: str, out: Path) -> None:
     if file := next((path for path in (out, *out.parents) if path.is_file()), None):
         where = "is" if file == out else f"is inside {file}, which is"
         raise UserError(f"out={out} {where} a file, not a folder.")
-    if not _holds_data(out):
+    if not holds_data(out):
         return
     if not (out / MANIFEST).is_file():
         raise UserError(f"out={out} holds files that chesslm did not write. Choose an empty one.")
@@ -217,37 +235,39 @@ def _is_current(settings: WriterSettings, new: Manifest) -> bool:
     """Whether `out` holds this very result. Refuses a folder that holds other work."""
     out = settings.out
     check_place(new["kind"], out)
-    if settings.is_index or settings.always_reruns or not _holds_data(out):
+    if settings.is_index or settings.always_reruns or not holds_data(out):
         return False
     old = read_manifest(out)
-    changes = _changes(old, new, settings)
+    changes = _changes(old, new)
     if is_done(out) or (out / _STATE).exists():  # otherwise a mended function starts from nothing
         for key, name in settings.user_functions().items():
             if old["functions"].get(key) != new["functions"][key]:
                 changes.setdefault(key, f"the code of {name} has been edited")
-    grown = [k for k in settings.keys_marked(GROWS) if new["settings"][k] > old["settings"][k]]
-    refused = [f"  {key}: {change}" for key, change in changes.items() if key not in grown]
-    if refused and not settings.redo_when_stale:
-        advice = "Choose another out=, or delete it to have it made again."
-        raise UserError("\n".join([f"{out} has other settings. {advice}", *refused]))
-    is_outdated = settings.redo_when_stale and old["code"] != new["code"]
-    return is_done(out) and not changes and not is_outdated
+    if settings.redo_when_stale:
+        is_stale = changes or old["code"] != new["code"]
+    else:
+        fixed = [key for key in changes if key not in settings.keys_marked(GROWS)]
+        if refused := [f"  {key}: {changes[key]}" for key in fixed]:
+            advice = "Choose another out=, or delete it to have it made again."
+            raise UserError("\n".join([f"{out} has other settings. {advice}", *refused]))
+        is_stale = changes
+    # A redo that was cut short may have replaced some of the files.
+    can_redo = settings.redo_when_stale or settings.keys_marked(GROWS)
+    return is_done(out) and not is_stale and not (can_redo and hashes.changed_files(out))
 
 
-def _changes(old: Manifest, new: Manifest, settings: WriterSettings) -> dict[str, str]:
+def _changes(old: Manifest, new: Manifest) -> dict[str, str]:
     before, after = old["settings"] | old["inputs"], new["settings"] | new["inputs"]
-    if after.keys() - before.keys():  # newer than the folder: their defaults are the old behaviour
-        before = settings.filled_in(overrides.defaults(new["kind"])) | before
     return {
         key: "its contents differ"
         if key in new["inputs"]
-        else f"{json.dumps(before[key])} there, {json.dumps(after[key])} here"
+        else f"{json.dumps(before.get(key))} there, {json.dumps(after[key])} here"
         for key in after
-        if before[key] != after[key]
+        if before.get(key) != after[key]
     }
 
 
-def _holds_data(out: Path) -> bool:
+def holds_data(out: Path) -> bool:
     """False for a run that failed before making anything: a corrected one may take its place."""
     if not out.is_dir():
         return False
@@ -256,11 +276,12 @@ def _holds_data(out: Path) -> bool:
     return bool(names) and (MANIFEST not in names or RESULT in names or bool(names - _BOOKKEEPING))
 
 
-def hash_data(out: Path) -> dict[str, str]:
-    tops = [path for path in out.iterdir() if path.name not in {*_BOOKKEEPING, _STATE}]
+def _data_files(folder: Folder) -> list[Path]:
+    tops = [path for path in folder.path.iterdir() if path.name not in {*_BOOKKEEPING, _STATE}]
     paths = [path for top in tops for path in ([top] if top.is_file() else top.rglob("*"))]
-    return {
-        path.relative_to(out).as_posix(): files.sha256_of_file(path)
-        for path in sorted(paths)
+    return [
+        path
+        for path in paths
         if path.is_file() and path.suffix != files.PARTIAL_SUFFIX
-    }
+        if path.parent not in folder.set_apart
+    ]

@@ -2,12 +2,12 @@
 
 import difflib
 import re
-from collections.abc import Iterator
 from typing import Any
 
-from chesslm import domains
 from chesslm.config import algorithms
+from chesslm.config.command import dotted
 from chesslm.config.studies import StudySettings
+from chesslm.tasks import domains
 from chesslm.utils.errors import UserError
 from chesslm.utils.files import sha256_of_json
 
@@ -53,7 +53,7 @@ def label(changes: Changes) -> str:
 
 def read_changes(settings: StudySettings, where: str, nested: dict[str, Any]) -> Changes:
     """{"rl": {"lr": x}} and {"rl.lr": x} both as the latter, checked against the stages' keys."""
-    changes, usual = dict(_flattened(nested)), _usual(settings)
+    changes, usual = dotted(nested), _usual(settings)
     for key in changes:
         if key not in usual:
             close = difflib.get_close_matches(key, usual, n=1)
@@ -99,14 +99,6 @@ def _usual(settings: StudySettings) -> Changes:
         **{f"pick_rates.{stage}": None for stage in PICKED_STAGES},  # any list is a pick of its own
         SKIP_SFT: False,
     }
-
-
-def _flattened(nested: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in nested.items():
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{name}.")
-        else:
-            yield f"{prefix}{name}", value
 
 
 def _spell(value: Any) -> str:

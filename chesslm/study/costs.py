@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from chesslm import stages
 from chesslm.config.training import RlSettings, TracesSettings
+from chesslm.model import recipe
 from chesslm.model.sizes import SIZES, Architecture, forward_flops, training_flops
 from chesslm.study.graph import Graph
 from chesslm.study.node import Node
@@ -42,7 +44,7 @@ def estimate(graph: Graph) -> dict[str, Cost]:
 class _Estimator:
     def __init__(self, graph: Graph) -> None:
         self.graph, self.vocab_size = graph, graph.data.vocab_size()
-        self.settings = {name: node.settings(graph.out) for name, node in graph.nodes.items()}
+        self.settings = {name: node.settings for name, node in graph.nodes.items()}
 
     def cost(self, node: Node) -> Cost:
         own, data = self.settings[node.name], self.graph.data
@@ -63,12 +65,17 @@ class _Estimator:
             return Cost(flops, copies * weights, shape, updates=updates)
         if node.command == "rates" and own.puzzles is None:  # it only reads its trials' losses
             return Cost()
-        work = self.graph.domain.workload(self.graph.settings, self.traces_behind(node))
+        work = self.graph.domain.workload(self.traces_behind(node), data.problem_keys)
         if node.command == "traces":
             return _sampling(shape, work, work.examples, 2) if own.init else Cost()
         if node.command == "sft":
             length = work.prompt_tokens + work.response_tokens
-            tokens = own.tokens or own.epochs * work.examples * length
+            tokens = (
+                own.tokens
+                or (own.epochs or recipe.sft_epochs(work.examples, own.batch_examples))
+                * work.examples
+                * length
+            )
             flops, updates = (
                 training_flops(shape.params, tokens),
                 tokens / length / own.batch_examples,
@@ -97,12 +104,13 @@ class _Estimator:
         if parent := self.parent(node, "traces", "sft", "rl"):
             return self.traces_behind(parent)
         without_sft = {"puzzles": "none", "format": self.graph.domain.pretrained_format.name}
-        return Node("traces", "traces", without_sft).settings(self.graph.out)
+        return stages.table()["traces"].with_keys(without_sft | {"out": "none"})
 
 
 def _rl(shape: Architecture, work: Workload, own: RlSettings) -> Cost:
     """As if no group were skipped, and dynamic sampling took all of its rounds."""
-    work = work._replace(response_tokens=min(work.response_tokens, own.max_new_tokens))
+    limit = own.max_new_tokens or work.response_tokens
+    work = work._replace(response_tokens=min(work.response_tokens, limit))
     rounds = own.sampling_rounds if own.dynamic_sampling else 1
     steps = min(own.steps, (own.max_rollouts or math.inf) / (rounds * own.prompts * own.group_size))
     tokens = round(

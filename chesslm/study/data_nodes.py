@@ -44,7 +44,7 @@ class DataNodes:
         """Those that this study's problems will have."""
         if isinstance(self.problems, Path):
             return list(read_result(self.problems)["sources"])
-        return self.planned_sources(self.problems.settings(self.nodes.out))
+        return self.planned_sources(self.problems.settings)
 
     def planned_sources(self, problem_settings: Any) -> Sequence[str]:
         return self.domain.sources

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from chesslm import commands
 from chesslm.model import memory
 from chesslm.model.sizes import SIZES
 from chesslm.store.contract import SUMMARIES
@@ -38,7 +37,7 @@ class NodePlan(NamedTuple):
 
 
 def warn_if_corpus_is_small(graph: Graph) -> None:
-    runs = [node.settings(graph.out) for node in graph.nodes.values() if node.command == "pretrain"]
+    runs = [node.settings for node in graph.nodes.values() if node.command == "pretrain"]
     if graph.settings.cooldown.data:  # cooldowns then read another corpus
         runs = [run for run in runs if run.schedule != "cooldown"]
     needed = max((run.tokens / run.max_epochs for run in runs), default=0)
@@ -57,7 +56,7 @@ def print_plan(graph: Graph, pending: Collection[str]) -> None:
     if settings.show_commands:
         for name, node in graph.nodes.items():
             after = f", after {', '.join(node.after)}" if 0 < len(node.after) < 8 else ""
-            print(f"# {name}{after}\n{node.command_line(graph.out)}")
+            print(f"# {name}{after}\n{node.command_line()}")
     groups: dict[tuple[str, str], list[NodePlan]] = defaultdict(list)
     for plan in plans:
         groups[plan.node.command, plan.node.size or ""].append(plan)
@@ -121,12 +120,12 @@ def _row(graph: Graph, plans: list[NodePlan], timing: Timing) -> dict[str, str]:
     device_bytes = host_bytes = 0
     for plan in pack:
         if shape := plan.cost.shape:
-            fsdp = plan.node.keys.get("fsdp", False)
+            fsdp = getattr(plan.node.settings, "fsdp", False)
             device_bytes += memory.least_device_bytes(shape, plan.stage, plan.devices or 1, fsdp)
             host_bytes += memory.host_bytes(shape, plan.stage, wanted.gpus or 1)
     problems = []
     if graph.settings.site and longest > wanted.limit_seconds():
-        resumes = commands.settings_class(first.node.command).saves_progress
+        resumes = first.node.settings.saves_progress
         problems.append("requeues" if resumes else "OVER THE TIME LIMIT")
     if wanted.gpus and device_bytes > timing.memory_bytes:
         problems.append("OUT OF GPU MEMORY")

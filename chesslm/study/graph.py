@@ -5,25 +5,27 @@ problems -> corpus -> trunk ... -> pretrain -> sft -> rl -> eval -> fit, report
 """
 
 import fnmatch
-from typing import Any
 
-from chesslm import domains
 from chesslm.config.studies import StudySettings
-from chesslm.store.contract import SUMMARIES
+from chesslm.store import index
+from chesslm.store.contract import GRAPH, SUMMARIES, is_done
 from chesslm.store.index import MAIN_ARM, StoredGraph, StoredRun
+from chesslm.store.migrate import FORMAT_VERSION
 from chesslm.study.changes import POST_TRAINING, PRETRAINING, TRUNK
+from chesslm.study.data_nodes import DataNodes
 from chesslm.study.grid import PlannedRun, list_runs, usual_name
 from chesslm.study.node import Node, Nodes
 from chesslm.study.stage_nodes import StageNodes
+from chesslm.tasks import domains
 from chesslm.utils.errors import UserError
 
 
 class Graph:
     def __init__(self, settings: StudySettings) -> None:
         self.settings, self.out = settings, settings.out.absolute()
-        self.nodes = Nodes(self.out)
+        self.nodes = Nodes(self.out, settings.reuse, settings.rerun_from)
         self.domain = domains.get(settings.task)
-        self.data = self.domain.data_nodes(settings, self.nodes)
+        self.data = (self.domain.data_nodes or DataNodes)(self.domain, settings, self.nodes)
         if settings.primary not in self.data.sources():
             known = ", ".join(self.data.sources())
             raise UserError(
@@ -34,28 +36,32 @@ class Graph:
         self.stages = StageNodes(settings, self.nodes, self.data)
         self.usual_variant = usual_name(settings, *PRETRAINING)
         self.usual_arm = usual_name(settings, *POST_TRAINING) or MAIN_ARM
+        stored = index.read_graph(self.out)["runs"] if (self.out / GRAPH).is_file() else []
+        self._stored_runs = {run["nodes"]["rl"]: run for run in stored}
         runs: dict[str, StoredRun] = {}
         for run in map(self._run, list_runs(settings)):
             runs.setdefault(run["run"], run)
         self.runs = list(runs.values())
         for analysis, pattern in settings.analyses.items():
             self._analyse(analysis, pattern)
-        keys = {"input": str(self.out)} | ({"margin": settings.margin} if settings.margin else {})
         for command in SUMMARIES:
-            self.nodes[command] = Node(command, command, keys, [*self.nodes])
+            after = [*self.nodes]
+            node = self.nodes.add(command, command, {}, input=self.out, margin=settings.margin)
+            node.after.extend(after)
 
     def to_json(self) -> StoredGraph:
-        nodes: list[Any] = [
-            vars(node) | {"command_line": node.command_line(self.out)}
-            for node in self.nodes.values()
-        ]
-        return {"primary": self.settings.primary, "runs": self.runs, "nodes": nodes}
+        return {
+            "format_version": FORMAT_VERSION,
+            "primary": self.settings.primary,
+            "runs": self.runs,
+            "nodes": [node.to_json() for node in self.nodes.values()],
+        }
 
     def _run(self, run: PlannedRun) -> StoredRun:
         split, rl = self.settings.split, self.stages.rl(run)
         scores = self.nodes.add(
             # The name holds the steps and the split, since both may change as a study goes on.
-            f"eval/{rl.name.removeprefix('rl/')}-{rl.settings(self.out).steps}-{split}",
+            f"eval/{rl.name.removeprefix('rl/')}-{rl.settings.steps}-{split}",
             "eval",
             self.settings.eval,
             run.size,
@@ -75,7 +81,15 @@ class Graph:
             # A probe tests a law that was fitted without it.
             "probe": run.is_extra and not run.label(*POST_TRAINING),
             "nodes": {stage: node.name for stage, node in nodes.items() if node},
+            "last_eval": self._last_eval(rl, scores),
         }
+
+    def _last_eval(self, rl: Node, scores: Node) -> str | None:
+        """While a finished run trains further, the scores that it had are still the study's."""
+        before = self._stored_runs.get(rl.name)
+        name = before and index.scores_of(self.out, before)
+        is_usable = name and name != scores.name and name.endswith(f"-{self.settings.split}")
+        return name if is_usable and not is_done(self.out / scores.name) else None
 
     def _analyse(self, analysis: str, pattern: str) -> None:
         """A node for each run that matches. Some set it against its model's other arms."""
@@ -93,8 +107,8 @@ class Graph:
             built_in = self.domain.analyses.get(analysis)
             others = others if built_in and built_in.takes_compare else []
             # A wider grid brings more others, and so another node.
-            parts = [analysis.replace(":", "."), run["run"], rl.settings(self.out).steps, split]
-            self.nodes.add(
+            parts = [analysis.replace(":", "."), run["run"], rl.settings.steps, split]
+            node = self.nodes.add(
                 f"analyze/{'-'.join(map(str, parts))}{f'-vs{len(others)}' if others else ''}",
                 "analyze",
                 self.settings.analyze,
@@ -105,3 +119,4 @@ class Graph:
                 puzzles=self.data.problems,
                 split=split,
             )
+            domains.check_analysis(node.settings)

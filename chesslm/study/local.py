@@ -5,7 +5,6 @@ import math
 import multiprocessing
 import multiprocessing.connection
 import os
-import runpy
 import signal
 import sys
 import threading
@@ -19,6 +18,7 @@ from tqdm import tqdm
 from chesslm.store.contract import FAILURE, SUMMARIES
 from chesslm.study.node import Node, log_path
 from chesslm.study.status import STARTED
+from chesslm.study.worker import work
 from chesslm.utils import files
 from chesslm.utils.errors import Interrupted
 from chesslm.utils.signals import deferred_signals
@@ -30,7 +30,7 @@ _PRELOAD = [
     "chesslm.train.sft",
     "chesslm.train.pretrain",
     "chesslm.model.cpu.layers",
-    "hydra",
+    "chesslm.study.worker",
     "wandb",
 ]
 _MAX_CPU_WORKERS = 8
@@ -140,7 +140,7 @@ def _work_ahead(nodes: list[Node], flops: dict[str, float]) -> dict[str, float]:
 
 
 def _work(node: Node, study: Path, slot: dict[str, Any]) -> None:
-    """In a new process: the node's command, as if typed, with its output in its log."""
+    """In a new process: the node's command, with its output in its log."""
     if slot["gpu"]:
         os.environ["CUDA_VISIBLE_DEVICES"] = slot["gpu"]
         os.environ["CHESSLM_TASKS_PER_GPU"] = str(slot["sharing"])
@@ -152,10 +152,8 @@ def _work(node: Node, study: Path, slot: dict[str, Any]) -> None:
     with log.open("a", encoding="utf-8") as file:
         os.dup2(file.fileno(), sys.stdout.fileno())
         os.dup2(file.fileno(), sys.stderr.fileno())
-    print("$", node.command_line(study), flush=True)
     threading.Thread(target=_stop_with_parent, daemon=True).start()
-    sys.argv = ["chesslm", *node.arguments(study)]
-    runpy.run_module("chesslm", run_name="__main__")
+    work(node, study)
 
 
 def _stop_with_parent() -> None:

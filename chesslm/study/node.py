@@ -1,16 +1,18 @@
-"""A node of a study: one command, which anyone can also run by hand."""
+"""A node of a study: one command with all of its settings, which anyone can also run by hand."""
 
 import json
 import re
 import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from chesslm import commands
-from chesslm.config.fields import FUNCTION, PATH
-from chesslm.config.overrides import defaults
+from chesslm import stages
+from chesslm.config.fields import FUNCTION, INPUT, OPERATIONAL, PATH, Keys, as_list
 from chesslm.config.spelling import as_text
+from chesslm.store.contract import CONFIG, SUMMARIES, kind_of, read_config
+from chesslm.store.index import StoredNode
+from chesslm.store.writer import holds_data
 from chesslm.utils.errors import UserError
 
 
@@ -18,63 +20,92 @@ from chesslm.utils.errors import UserError
 class Node:
     name: str  # its folder, within the study's
     command: str
-    keys: dict[str, Any]  # those that differ from the command's defaults, `out` aside
+    settings: Any
     after: list[str] = field(default_factory=list)
     size: str | None = None  # of the model that it runs
 
-    def settings(self, study: Path) -> Any:
-        values = defaults(self.command) | self.keys | {"out": study / self.name}
-        try:
-            return commands.validate(self.command, values)
-        except UserError as error:
-            raise UserError(f"{self.name}: {error}") from None
+    @property
+    def keys(self) -> Keys:
+        return self.settings.model_dump(mode="json", exclude={"out"})
 
-    def arguments(self, study: Path) -> list[str]:
-        paths = commands.settings_class(self.command).keys_marked(PATH)
-        keys = self.keys | {"out": str(study / self.name)}
-        return [self.command, *(f"{k}={_spell(v, k in paths)}" for k, v in keys.items())]
+    def to_json(self) -> StoredNode:
+        return {
+            "name": self.name,
+            "command": self.command,
+            "keys": self.keys,
+            "after": self.after,
+            "size": self.size,
+            "command_line": self.command_line(with_defaults=True),
+        }
+
+    @classmethod
+    def from_json(cls, stored: StoredNode, study: Path) -> Self:
+        keys = stored["keys"] | {"out": study / stored["name"]}
+        settings = stages.table()[stored["command"]].with_keys(keys)
+        return cls(stored["name"], stored["command"], settings, stored["after"], stored["size"])
 
     def functions(self) -> set[tuple[str, str]]:
-        """The keys that name another function than the default, each with that name."""
-        keys = commands.settings_class(self.command).keys_marked(FUNCTION)
-        return {(key, self.keys[key]) for key in keys if key in self.keys}
+        """The keys that name a function, each with that name."""
+        return {(key, getattr(self.settings, key)) for key in self.settings.keys_marked(FUNCTION)}
 
-    def command_line(self, study: Path) -> str:
-        return shlex.join(["chesslm", *self.arguments(study)])
+    def command_line(self, with_defaults: bool = False) -> str:
+        """For a person to run. The study itself hands its workers the settings."""
+        usual = {} if with_defaults else stages.table()[self.command].default_keys()
+        paths = self.settings.keys_marked(PATH)
+        words = [
+            f"{key}={_spell(value, key in paths)}"
+            for key, value in self.settings.model_dump(mode="json").items()
+            if key not in usual or value != usual[key]
+        ]
+        return shlex.join(["chesslm", self.command, *words])
 
 
 class Nodes(dict[str, Node]):
     """A study's nodes by name, each after those that it needs."""
 
-    def __init__(self, out: Path) -> None:
+    def __init__(self, out: Path, reuse: Path | None, rerun_from: str | None) -> None:
         super().__init__()
-        self.out = out
+        self.out, self._reuse, self._rerun_from = out, reuse, rerun_from
 
     def add(
-        self, name: str, command: str, keys: dict[str, Any], size: str | None = None, /, **own: Any
+        self, name: str, command: str, keys: Keys, size: str | None = None, /, **own: Any
     ) -> Node:
         """A node with the user's `keys` and the study's `own`, among which are its inputs."""
         if name in self:
             return self[name]
-        usual = defaults(command)
-        for key in keys.keys() & {*own, "out"}:
-            if keys[key] != usual[key]:
-                raise UserError(f"A study sets {command}'s {key}= itself. See its --help.")
+        for key in filter(keys.get, own):
+            raise UserError(f"A study sets {command}'s {key}= itself. See its --help.")
         if keys.get("overfit"):
             raise UserError(f"overfit= is for one run: chesslm {command} like=FOLDER overfit=true.")
+        stage = stages.table()[command]
         values = keys | {key: self._plain(value) for key, value in own.items()}
-        if "wandb_group" in usual:
+        values["out"] = self.out / name
+        if "wandb_group" in stage.settings.model_fields:
             values["wandb_group"] = keys.get("wandb_group") or self.out.name
-        inputs = [
-            each
-            for value in own.values()
-            for each in (value if isinstance(value, list) else [value])
-        ]
+        if command != self._rerun_from:
+            values = self._settled_keys(name, command, values) | values
+        try:
+            settings = stage.with_keys(values)
+        except UserError as error:  # a typo stops the study before anything starts
+            raise UserError(f"{name}: {error}") from None
+        inputs = [each for value in own.values() for each in as_list(value)]
         after = [*dict.fromkeys(each.name for each in inputs if isinstance(each, Node))]
-        changed = {key: value for key, value in values.items() if value != usual.get(key)}
-        self[name] = Node(name, command, changed, after, size)
-        self[name].settings(self.out)  # a typo stops the study before anything starts
+        self[name] = Node(name, command, settings, after, size)
         return self[name]
+
+    def begun(self, name: str) -> Path | None:
+        """The node's folder, in this study or the one that it reuses, if it holds any work."""
+        places = [study / name for study in (self.out, self._reuse) if study]
+        return next((p for p in places if (p / CONFIG).is_file() and holds_data(p)), None)
+
+    def _settled_keys(self, name: str, command: str, values: Keys) -> Keys:
+        """Keys that the study leaves open have the values that the node's folder began with."""
+        settings = stages.table()[command].settings
+        fixed = {*values, *settings.keys_marked(INPUT), *settings.keys_marked(OPERATIONAL)}
+        is_open = settings.model_fields.keys() - fixed and command not in SUMMARIES
+        folder = self.begun(name) if is_open else None
+        keys = read_config(folder) if folder and kind_of(folder) == command else {}
+        return {key: value for key, value in keys.items() if key not in fixed}
 
     def _plain(self, value: Any) -> Any:
         if isinstance(value, list):

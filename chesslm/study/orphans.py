@@ -3,7 +3,6 @@
 from collections import Counter
 from typing import Any
 
-from chesslm import commands
 from chesslm.config.fields import OPERATIONAL, PATH
 from chesslm.store import index
 from chesslm.store.contract import GRAPH, SUMMARIES, is_done
@@ -29,7 +28,7 @@ def explain_orphan(graph: Graph, orphan: Node, parent: str) -> str:
             f"{graph.out} has lost {', '.join(causes)}. These finished folders descend from "
             f"what is gone: {listed}.",
             "To keep them, restore it, or make it again. If it comes out the same, all is well:",
-            *(f"  {node.command_line(graph.out)}" for node in deleted),
+            *(f"  {node.command_line()}" for node in deleted),
             f"Or, to redo them, {redo}.",
         ]
     )
@@ -38,21 +37,21 @@ def explain_orphan(graph: Graph, orphan: Node, parent: str) -> str:
 def _deleted(graph: Graph) -> list[Node]:
     """Unfinished nodes that finished ones descend from, and whose keys are as they were."""
     stored = index.read_graph(graph.out)["nodes"] if (graph.out / GRAPH).exists() else []
-    before = {node["name"]: node["keys"] for node in stored}
+    before = {node["name"]: Node.from_json(node, graph.out) for node in stored}
     return [
         node
         for node in graph.nodes.values()
         if not is_done(graph.out / node.name)
         and node.name in before
-        and _recipe(node, before[node.name]) == _recipe(node, node.keys)
+        and _recipe(before[node.name]) == _recipe(node)
         and _finished_from(graph, [node.name])
     ]
 
 
-def _recipe(node: Node, keys: dict[str, Any]) -> dict[str, Any]:
+def _recipe(node: Node) -> dict[str, Any]:
     """Without paths, since the study may have moved, and without what changes only speed."""
-    marked = commands.settings_class(node.command).keys_marked
-    return {key: keys[key] for key in keys.keys() - {*marked(PATH), *marked(OPERATIONAL)}}
+    marked = node.settings.keys_marked
+    return node.settings.model_dump(exclude={*marked(PATH), *marked(OPERATIONAL)})
 
 
 def _finished_from(graph: Graph, names: list[str]) -> list[Node]:

@@ -6,7 +6,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-from chesslm.config.fields import OPERATIONAL
 from chesslm.store import index
 from chesslm.store.code_history import code_version
 from chesslm.store.contract import GRAPH, is_done
@@ -56,16 +55,14 @@ def set_aside(graph: Graph, names: list[str]) -> None:
 
 
 def _request(graph: Graph) -> list[Any]:
-    operational = set(graph.settings.keys_marked(OPERATIONAL))
-    keys = graph.settings.model_dump(mode="json", exclude=operational)
-    return [graph.settings.rerun_from, code_version(), files.sha256_of_json(keys)]
+    return [graph.settings.rerun_from, code_version()]
 
 
 def _move(source: Path, target: Path) -> None:
     if not os.path.lexists(source):
         return
     target.parent.mkdir(parents=True, exist_ok=True)
-    if source.is_symlink():  # from reuse=, and relative: the other study keeps its folder
+    if source.is_symlink():  # it may be relative
         target.symlink_to(os.path.relpath(source.resolve(), target.parent.resolve()))
         source.unlink()
     else:

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from chesslm.config.fields import Positive
 from chesslm.config.studies import StudySettings
-from chesslm.store.contract import CONFIG, read_config
+from chesslm.store.contract import read_config
 from chesslm.study.changes import POST_TRAINING, PRETRAINING, SKIP_SFT, TRUNK, stage_keys, within
 from chesslm.study.data_nodes import DataNodes
 from chesslm.study.grid import PlannedRun, checked, short_count
@@ -46,8 +46,6 @@ class StageNodes:
             shared = {key: keys[key] for key in ("val_tokens", "context", "device", "micro_tokens")}
             own = {"input": run.imported, "games": self.data.corpus}
             return self.nodes.add(f"import/{run.name('')}", "import", shared, run.size, **own)
-        if keys["target_loss"]:
-            raise UserError("A study sets pretrain's target_loss= itself: give target_losses=.")
         start = self._fork(run.budget) if keys["schedule"] == "cooldown" else 0
         if "pretrain.cooldown_share" in run.varied and (start or run.target_loss):
             raise UserError(
@@ -210,8 +208,7 @@ class StageNodes:
         return self.data.add_other_corpus("".join(f"+{part}" for part in parts if part), changes)
 
     def _recorded_start(self, name: str) -> int | None:
-        for study in filter(None, (self.nodes.out, self.settings.reuse)):
-            if (study / name / CONFIG).exists():
-                parent = read_config(study / name)["init"]
-                return read_config(study / "trunk" / Path(parent).name)["tokens"] if parent else 0
-        return None
+        if not (folder := self.nodes.begun(name)):
+            return None
+        parent = read_config(folder)["init"]
+        return read_config(folder.with_name(Path(parent).name))["tokens"] if parent else 0

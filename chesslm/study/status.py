@@ -4,7 +4,6 @@ import contextlib
 from collections import Counter
 from pathlib import Path
 
-from chesslm.config.overrides import defaults
 from chesslm.config.studies import StatusSettings
 from chesslm.store import index
 from chesslm.store.contract import (
@@ -118,8 +117,8 @@ def _why_outdated(study: Path, node: StoredNode, states: dict[str, State]) -> st
     """A study that has grown still holds results from before, which it will replace."""
     manifest = read_manifest(study / node["name"])
     if node["command"] == "rl":
-        done, wanted = manifest["settings"]["steps"], (defaults("rl") | node["keys"])["steps"]
-        return f"to go on from step {done} to {wanted}" if done < wanted else None
+        done, wanted = manifest["settings"]["steps"], node["keys"]["steps"]
+        return f"to go from step {done} to {wanted}" if done != wanted else None
     if node["command"] not in SUMMARIES:
         return None
     others = {word for name, (word, _) in states.items() if name not in SUMMARIES}

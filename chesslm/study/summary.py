@@ -19,6 +19,7 @@ def collect(study: Path) -> Result:
         "verdict": fit["verdict"],
         "questions": fit["questions"],
         "primary": index.read_graph(study)["primary"],
+        "trouble": index.read_troubles(study),
         "split": rows[0]["split"],
         "synthetic": any(row["synthetic"] for row in rows),
     }
@@ -45,7 +46,18 @@ def present(out: Path) -> None:
     print_columns(table)
     spearman = "undefined" if result["spearman"] is None else f"{result['spearman']:.3f}"
     print(f"\nRank correlation of loss with post-RL accuracy ({result['primary']}): {spearman}")
+    _print_troubles(result["trouble"])
     print("", *verdict_lines(cast(FitResult, fit)), f"Report: {out / REPORT}", sep="\n")
+
+
+def _print_troubles(troubles: dict[str, dict[str, str]]) -> None:
+    """One example of each kind: a study's runs often share a fault."""
+    by_code: dict[str, list[str]] = {}
+    for node, trouble in troubles.items():
+        for code, sentence in trouble.items():
+            by_code.setdefault(code, []).append(f"{node}: {sentence}")
+    for first, *others in by_code.values():
+        print(f"TROUBLE in {first}" + (f" So too in {len(others)} more." if others else ""))
 
 
 def print_columns(table: list[list[str]]) -> None:

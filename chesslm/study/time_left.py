@@ -21,7 +21,7 @@ def progress(folder: Path, is_running: bool) -> str:
     config, lines = read_config(folder), read_metrics(folder)
     if steps := [line for line in lines if "seconds" in line and "steps" in line]:
         last, recent = steps[-1], steps[-_STEPS_TIMED:]
-        total = config.get("steps", last["steps"])  # RL's may have been raised since that line
+        total = last["steps"]
         left = (total - last["step"]) * fmean(line["seconds"] for line in recent)
         codes = ["overfit"] if config.get("overfit") else last.get("trouble")
         trouble = f". {TROUBLE} {', '.join(codes)}" if codes else ""

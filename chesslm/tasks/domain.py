@@ -5,23 +5,19 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from chesslm.config.fields import Settings
+from chesslm.config.command import Command
+from chesslm.config.fields import Keys
 from chesslm.config.training import TracesSettings
 from chesslm.data.shards import Corpus
 from chesslm.data.vocabulary import Vocabulary
+from chesslm.model.card import ModelCard
+from chesslm.store.migrate import RETIRED_FORMATS
 from chesslm.tasks.protocol import Problem, Stop, Task
 from chesslm.utils.errors import UserError
-
-if TYPE_CHECKING:
-    from chesslm.config.studies import StudySettings
-    from chesslm.model.card import ModelCard
-    from chesslm.model.runtime import Runtime
-    from chesslm.study.data_nodes import DataNodes
-    from chesslm.study.node import Nodes
 
 # What a trace format needs as `traces init=`. A study supplies it.
 Init = Literal["proposer", "own_model", "tokenizer"]
@@ -37,18 +33,9 @@ _REASONS: dict[Stop, str] = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Command:
-    settings: type[Settings]
-    run: Callable[..., Any]  # takes the settings, and the output folder if it writes one
-    defaults: str  # commented YAML, which `--help` prints. Its first line sums the command up
-    present: Callable[[Any, Path], None] | None = None  # prints the result; the default is JSON
-
-
-@dataclass(frozen=True, kw_only=True)
 class DataCommand(Command):
     """A command that makes a domain's pretraining data, or its problems."""
 
-    name: str  # also the kind of the folders that it writes
     section: str  # a study takes its keys under this name
     items: str  # what `show` calls the folder's contents
 
@@ -121,7 +108,10 @@ class Domain(ABC):
     token_names: Sequence[str] = ()
     # Whether the corpus command cuts documents to a context, which pretraining must then match.
     corpus_is_cut_to_context = False
-    other_commands: Mapping[str, Command] = {}
+    other_commands: Sequence[Command] = ()
+    # Subclasses of the core's own, for a domain that needs more than those do.
+    data_nodes: Callable[..., Any] | None = None  # `DataNodes`: a study's data commands
+    loaded_model: Callable[..., Any] | None = None  # `LoadedModel`: what `load_model` gives
     analyses: Mapping[str, Analysis] = {}
     label_names: Mapping[str, str] = {}  # the report's words for a task's labels and their values
     # For a report's first lines: what models read in pretraining, and what they must then do.
@@ -150,16 +140,9 @@ class Domain(ABC):
         """Enough of a problem to draw it, for a run whose problems are no longer to be found."""
         return None
 
-    def data_nodes(self, settings: "StudySettings", nodes: "Nodes") -> "DataNodes":
-        """Add a study's data commands to its graph."""
-        from chesslm.study.data_nodes import DataNodes
-
-        return DataNodes(self, settings, nodes)
-
-    def workload(self, settings: "StudySettings", traces: TracesSettings) -> Workload:
-        # A guess: responses fill a fifth of their limit, and prompts are twice as long.
-        response = settings.rl["max_new_tokens"] // 5
-        return Workload(min(200, 2 * response), response, traces.examples or 10_000)
+    def workload(self, traces: TracesSettings, problem_keys: Keys) -> Workload:
+        """A guess, for a dry run."""
+        return Workload(200, 100, traces.examples or 10_000)
 
     def documents(self, corpus: Path, splits: Sequence[str]) -> Iterator[dict[str, Any]]:
         """The pretraining data, as `show` prints it."""
@@ -175,32 +158,19 @@ class Domain(ABC):
         """A unit of loss that no tokenizer changes, and how many of them the rows hold."""
         return "sequence", len(rows)
 
-    def export_tokenizer(self, card: "ModelCard") -> Any:
-        """The model's tokens, as a tokenizer for transformers."""
-        from chesslm.exchange.token_lists import tokenizer_of_names
-
-        return tokenizer_of_names(self.token_names[: card.architecture.vocab_size], card.bos)
+    def export_tokenizer(self, card: ModelCard) -> Any:
+        """The model's tokenizer, for transformers. Only a domain without `token_names` has one."""
+        raise NotImplementedError
 
     def recognise(self, folder: Path, model: Any) -> Recognised | None:
         """Whether a transformers model that chesslm did not export is one of this domain's."""
         return None
-
-    def open_model(self, folder: Path, runtime: "Runtime", step: int | None) -> Any:
-        """What `chesslm.load_model` gives."""
-        from chesslm.tasks.loaded import LoadedModel
-
-        return LoadedModel(folder, runtime, step)
 
     def encode(self, text: str, vocabulary: Vocabulary | None) -> list[int]:
         """A text as the start of a document, for a loaded model. By default: tokens' names."""
         if unknown := [word for word in text.split() if word not in self.token_names]:
             raise ValueError(f"{unknown[0]!r} is not a token. Put a space between tokens.")
         return [0, *map(self.token_names.index, text.split())]
-
-    @property
-    def commands(self) -> dict[str, Command]:
-        data = {each.name: each for each in (self.corpus, self.problems)}
-        return {**data, **self.other_commands}
 
     @property
     def styles(self) -> dict[str, TraceFormat]:
@@ -212,6 +182,7 @@ class Domain(ABC):
             return self.users_format
         known = {each.name: each for each in self.formats}
         if name not in known:
-            choices = [*known, "or module:function"] if self.users_format else known
+            choices = [each for each in known if each not in RETIRED_FORMATS]
+            choices += ["or module:function"] if self.users_format else []
             raise UserError(f"format={name}: for {self.name}, choose from {', '.join(choices)}.")
         return known[name]

@@ -7,20 +7,21 @@ from typing import Any
 
 import torch
 
-from chesslm import domains
+from chesslm.config.hardware import RuntimeSettings
 from chesslm.model.batch import Batch, Group
+from chesslm.model.card import read_card
 from chesslm.model.runtime import Runtime
-from chesslm.tasks.policy import Policy, Sampling, trained_length
+from chesslm.tasks import domains
+from chesslm.tasks.policy import Policy, Sampling, token_limit
 from chesslm.tasks.shown import ShownPuzzle, ShownRollout, SideBySide, TokenLogprob, TokenLogprobs
 from chesslm.utils.seeds import seed_of
 
 
 class LoadedModel:
     def __init__(self, folder: Path, runtime: Runtime, step: int | None = None) -> None:
-        self._policy = Policy(folder, runtime, step)
+        self._policy = Policy.load(folder, runtime, step)
         self._domain = domains.get(self._policy.card.domain)
         self._name = f"{folder}" if step is None else f"{folder} at step {step}"
-        self._trained_length = trained_length([folder])
         self._loaded: tuple[Path, str] | None = None
         self.card = self._policy.card.to_json() | {"vocabulary": None}
 
@@ -39,7 +40,10 @@ class LoadedModel:
         """Whole episodes, with any opponent's replies: as `eval` samples them with these keys."""
         if not isinstance(puzzle, ShownPuzzle) or puzzle._domain is not self._domain:
             raise ValueError(f"Give one {self._domain.name} puzzle from chesslm.load_puzzles.")
-        length = self._trained_length if max_new_tokens is None else max_new_tokens
+        length = max_new_tokens
+        if length is None:
+            split = self._domain.load_problems(*puzzle._origin)
+            length = token_limit([self._policy.card], list(split))
         if samples < 1 or length < 1 or temperature < 0:
             raise ValueError("Need samples >= 1, max_new_tokens >= 1 and temperature >= 0.")
         if puzzle._origin != self._loaded:  # a task may show examples from the puzzle's own set
@@ -76,3 +80,9 @@ class LoadedModel:
             TokenLogprob(policy.task.decode([token]), logprob)
             for token, logprob in zip(response, logprobs, strict=True)
         ]
+
+
+def open_model(folder: Path, step: int | None, device: str) -> LoadedModel:
+    keys = {"device": device, "precision": "fp32", "compile": False}
+    model_class = domains.get(read_card(folder, step).domain).loaded_model or LoadedModel
+    return model_class(folder, Runtime(RuntimeSettings.model_validate(keys)), step)

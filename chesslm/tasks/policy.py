@@ -8,13 +8,14 @@ from typing import NamedTuple, TypedDict, TypeVar
 
 from tqdm import tqdm
 
-from chesslm import domains
 from chesslm.model.batch import Tokens
-from chesslm.model.card import ModelCard, read_card
+from chesslm.model.card import ModelCard
 from chesslm.model.runtime import Runtime
+from chesslm.model.transformer import Transformer
 from chesslm.model.weights import load_model
 from chesslm.sampling.sampler import Request, Rollout, sample
 from chesslm.store.contract import digest_of, read_result
+from chesslm.tasks import domains
 from chesslm.tasks.choosing import subset
 from chesslm.tasks.protocol import Outcome, Problem, Task
 from chesslm.tasks.rewards import Episode
@@ -24,7 +25,7 @@ from chesslm.utils.seeds import seed_of
 
 log = logging.getLogger(__name__)
 _PROBLEMS_AT_ONCE = 512
-_MAX_NEW_TOKENS = 2560  # the paper's
+_PAPERS_LIMIT = 2560  # for a model whose traces are unknown, such as an imported one
 T = TypeVar("T")
 
 
@@ -63,19 +64,38 @@ def task_of(card: ModelCard) -> Task:
     return task
 
 
-def trained_length(folders: Sequence[Path]) -> int:
-    """The longest response that RL allowed any of these models: what to score them at."""
-    lengths = [read_card(folder).max_new_tokens or 0 for folder in folders]
-    return max(lengths) or _MAX_NEW_TOKENS
+def token_limit(
+    cards: Sequence[ModelCard], problems: Sequence[Problem], given: int | None = None
+) -> int:
+    """How long a response may be when these models are scored on these problems.
+
+    That is room for a model's kind of trace and the longest answer, or more if its RL allowed more.
+    """
+    tasks = [task_of(card) for card in cards]
+    answers = [max(task.answer_tokens(problem) for task in tasks) for problem in problems]
+    if given and given < max(answers):
+        raise UserError(
+            f"max_new_tokens={given} is too few for {sum(n > given for n in answers):,} of these "
+            f"{len(answers):,} puzzles, whose answers take up to {max(answers)} tokens. "
+            "With max_new_tokens=null, the limit follows from the puzzles."
+        )
+    needs = [
+        _PAPERS_LIMIT if card.spare_tokens is None else card.spare_tokens + max(answers)
+        for card in cards
+    ]
+    return given or max(*needs, *(card.max_new_tokens or 0 for card in cards))
 
 
 class Policy:
-    """A stored model, with the task that it answers."""
+    """A model, with the task that it answers."""
 
-    def __init__(self, folder: Path, runtime: Runtime, step: int | None = None) -> None:
-        self.runtime = runtime
-        self.model, self.card = load_model(folder, runtime, step)
-        self.task = task_of(self.card)
+    def __init__(self, model: Transformer, card: ModelCard, runtime: Runtime) -> None:
+        self.model, self.card, self.runtime = model, card, runtime
+        self.task = task_of(card)
+
+    @classmethod
+    def load(cls, folder: Path, runtime: Runtime, step: int | None = None) -> "Policy":
+        return Policy(*load_model(folder, runtime, step), runtime)
 
     def load_problems(
         self, folder: Path, split: str, limit: int | None, source: str | None = None

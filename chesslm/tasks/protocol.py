@@ -76,6 +76,10 @@ class Task(ABC):
     @abstractmethod
     def decode(self, ids: Sequence[int]) -> str: ...
 
+    def answer_tokens(self, problem: Problem) -> int:
+        """The length of a right response that does no thinking. Token limits leave room for it."""
+        return 1
+
     def token_limit(self, problem: Problem) -> float:
         """A length by which any response has been judged; infinite if the model may think."""
         return math.inf

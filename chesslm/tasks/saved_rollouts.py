@@ -6,10 +6,10 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from chesslm import domains
 from chesslm.store.contract import ROLLOUTS
 from chesslm.store.moved import find_input
 from chesslm.store.progress import stored_card
+from chesslm.tasks import domains
 from chesslm.tasks.domain import Domain, Drawing, Explanation
 from chesslm.tasks.protocol import Problem, Stop
 from chesslm.utils import files

@@ -8,8 +8,8 @@ from html import escape
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from chesslm import domains
 from chesslm.store.contract import read_result
+from chesslm.tasks import domains
 from chesslm.tasks.domain import Domain, Drawing, Explanation
 from chesslm.tasks.protocol import Problem
 from chesslm.tasks.rewards import Episode

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from chesslm.store import migrate
 from chesslm.store.writer import Folder
 from chesslm.train.learner import Learner
 from chesslm.utils import files, ranks
@@ -42,7 +43,7 @@ def resume(learner: Learner, folder: Folder, totals: dict[str, Any]) -> int:
             continue
         learner.load_weights(state["model"])
         learner.load_optimizer_state(state["optimizers"])
-        totals.update(state["totals"])
+        totals.update(migrate.totals(state, learner.settings))
         folder.rewind_logs(state["log_sizes"])
         log.info("Resuming after step %d.", state["step"])
         return state["step"]

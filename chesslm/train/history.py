@@ -6,15 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chesslm.store.contract import FAILURE, is_done, read_manifest, read_metrics, read_result
+from chesslm.store.contract import FAILURE, is_done, read_manifest, read_result
 from chesslm.store.moved import find_input
-from chesslm.store.progress import STAGES, progress_of, stored_card
+from chesslm.store.progress import STAGES, logged_steps, progress_of, stored_card
 from chesslm.train.rl.trouble import TroubleWatch
 
 Lines = list[dict[str, Any]]
 _NATS = "nats per token"
 _OF_ROLLOUTS = "share of rollouts"
-_JUDGED = {"reward", "no_advantage_share", "malformed_rate", "truncated_rate"}
 
 
 class Metric(NamedTuple):
@@ -34,6 +33,13 @@ VAL_ACCURACY = Metric(
 )
 RL_HEALTH = (
     Metric("reward", "Reward", "mean of rollouts", "On the training puzzles. It should rise."),
+    Metric(
+        "solved_rate",
+        "Solved",
+        _OF_ROLLOUTS,
+        "On the training puzzles, whatever the reward. A reward may rise while this falls.",
+        is_share=True,
+    ),
     Metric(
         "no_advantage_share",
         "Groups without signal",
@@ -88,7 +94,7 @@ class RunHistory:
     def __init__(self, folder: Path) -> None:
         self.folder, self.kind = folder, read_manifest(folder)["kind"]
         self.progress = progress_of(folder)
-        self.lines = [line for line in read_metrics(folder) if "step" in line]
+        self.lines = logged_steps(folder)
         if self.kind == "pretrain" and self.progress == "finished" and self.lines:
             self.lines[-1]["val_loss"] = read_result(folder)["val_loss"]  # it may not be logged
         self.step = self.lines[-1]["step"] if self.lines else 0
@@ -113,16 +119,11 @@ class RunHistory:
 
 
 def trouble_of(folder: Path, lines: Lines) -> dict[str, str]:
-    """A sentence for each thing that is wrong, by its code.
-
-    An RL run that is unfinished, or older than the check, is judged from its log.
-    """
+    """A sentence for each thing that is wrong, by its code. RL is also judged from its log."""
     if not is_done(folder) and (folder / FAILURE).is_file():
         return {"failed": (folder / FAILURE).read_text(encoding="utf-8").strip()}
     stored = read_result(folder).get("trouble") if is_done(folder) else None
-    if stored is not None:
-        return stored
-    return TroubleWatch(line for line in lines if line.keys() >= _JUDGED).trouble
+    return stored or TroubleWatch(lines).trouble
 
 
 def smoothed(lines: Lines, x: str, y: str, most_points: int) -> np.ndarray:

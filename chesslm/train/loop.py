@@ -42,13 +42,13 @@ def train(
     `totals` holds the stage's running counts, and is saved too.
     """
     settings = learner.settings
-    totals |= {"seconds": 0.0, "precision": learner.runtime.precision}
+    totals |= {"seconds": 0.0, "fast_paths": [], "precision": learner.runtime.precision}
     done = checkpoints.resume(learner, folder, totals) or start
     if totals["precision"] != learner.runtime.precision:  # as precision=auto may, on other hardware
         raise UserError(
             f"{folder.path} began in {totals['precision']}. Resume it on such a device."
         )
-    learner.runtime.used_paths.update(totals.get("fast_paths", []))  # before it was stopped
+    learner.runtime.used_paths.update(totals["fast_paths"])  # before it was stopped
     totals["fast_paths"] = learner.runtime.fast_paths()
     saved_at = time.monotonic()
     # In a log file, a line every half minute stands in for the bar.

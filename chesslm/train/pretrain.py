@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 
-from chesslm import domains
 from chesslm.config.fields import as_list
 from chesslm.config.training import PretrainSettings
 from chesslm.data.shards import Corpus
@@ -32,13 +31,14 @@ from chesslm.store.contract import (
     read_result,
 )
 from chesslm.store.writer import Folder
+from chesslm.tasks import domains
 from chesslm.train import checkpoints, debugging
 from chesslm.train.divergence import find_divergence
 from chesslm.train.learner import Learner
 from chesslm.train.loader import TokenLoader
 from chesslm.train.loop import Metrics, prefetching, train
 from chesslm.train.optimizers import cosine, warm_up
-from chesslm.train.rates import with_picked_rate
+from chesslm.train.picked_rate import rate_trouble, with_picked_rate
 from chesslm.train.target_loss import train_to_target
 from chesslm.utils import ranks
 from chesslm.utils.errors import Diverged, UserError
@@ -57,6 +57,7 @@ def pretrain(settings: PretrainSettings, folder: Folder) -> Result:
         result = train_to_target(settings, folder, train_on_budget)
     else:
         result = train_on_budget(settings, folder)
+    result["trouble"] |= rate_trouble(settings)
     for sentence in () if settings.overfit else result["trouble"].values():
         log.warning("Warning: %s", sentence)
     return debugging.marked(settings, result)

@@ -2,22 +2,29 @@
 
 import logging
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-from chesslm import commands
 from chesslm.config.training import PretrainSettings, RatesSettings, RlSettings, SftSettings
 from chesslm.eval import evaluate
 from chesslm.eval.scores import summarise
+from chesslm.model.card import read_card
 from chesslm.model.runtime import Runtime
-from chesslm.store.contract import Result, kind_of, read_config, read_result
-from chesslm.store.moved import find_input
+from chesslm.store.contract import Result, kind_of, read_result
+from chesslm.store.moved import find_input, keys_with_inputs_found
 from chesslm.store.writer import Folder, write_folder
-from chesslm.tasks.policy import Policy, Sampling, trained_length
+from chesslm.tasks.policy import Policy, Sampling, token_limit
+from chesslm.train.pretrain import pretrain
+from chesslm.train.rl.run import run_rl
+from chesslm.train.sft import finetune
 from chesslm.utils import files
 from chesslm.utils.errors import Diverged, UserError
 
 log = logging.getLogger(__name__)
-S = TypeVar("S", PretrainSettings, SftSettings, RlSettings)
+_STAGES: dict[str, Any] = {
+    "pretrain": (PretrainSettings, pretrain),
+    "sft": (SftSettings, finetune),
+    "rl": (RlSettings, run_rl),
+}
 
 
 class Trial(NamedTuple):
@@ -39,11 +46,7 @@ def pick_rate(settings: RatesSettings, folder: Folder) -> Result:
     best = max(trials, key=lambda trial: trial.merit)
     is_at_edge = best is trials[0] or best is trials[-1]
     if is_at_edge:
-        log.warning(
-            "Warning: lr=%g is at the edge of those tried, and a better one may lie beyond. "
-            "widen= (in a study: pick_rates.widen=) tries further.",
-            best.lr,
-        )
+        log.warning("Warning: lr=%g is at the edge of those tried. widen= tries further.", best.lr)
     folder.rewind_logs({})
     with folder.metrics() as record:
         for step, trial in enumerate(trials):
@@ -54,15 +57,9 @@ def pick_rate(settings: RatesSettings, folder: Folder) -> Result:
     return {"lr": best.lr, "at_edge": is_at_edge, "trials": listed}
 
 
-def with_picked_rate(settings: S) -> S:
-    if settings.lr_from is None:
-        return settings
-    return settings.model_copy(update={"lr": read_result(settings.lr_from, "rates")["lr"]})
-
-
 def _score(path: Path, settings: RatesSettings) -> Trial:
     result = read_result(path, "pretrain", "sft", "rl")
-    lr = result.get("lr") or read_config(path)["lr"]  # 0.1.0 left it out of a pretraining result
+    lr = result["lr"]
     if kind_of(path) == "pretrain":
         first = read_result(settings.trials[0], "pretrain")
         if (result["tokens"], result["val_set"]) != (first["tokens"], first["val_set"]):
@@ -70,9 +67,9 @@ def _score(path: Path, settings: RatesSettings) -> Trial:
         return Trial(lr, -result["val_loss"], {"val_loss": result["val_loss"]}, path)
     if settings.puzzles is None:
         raise UserError("`chesslm rates` needs puzzles=, to score sft or rl trials.")
-    policy = Policy(path, Runtime(settings))
+    policy = Policy.load(path, Runtime(settings))
     problems = policy.load_problems(settings.puzzles, "val", settings.limit)
-    length = settings.max_new_tokens or trained_length(settings.trials)
+    length = settings.max_new_tokens or token_limit(list(map(read_card, settings.trials)), problems)
     sampling = Sampling(settings.samples, 1.0, length)
     summary = summarise(evaluate.score(policy, problems, sampling, seed=0))
     return Trial(lr, summary["pass@1"], {k: summary[k] for k in ("pass@1", "pass@1_ci")}, path)
@@ -97,10 +94,11 @@ def _try_beyond(trials: list[Trial], folder: Folder) -> Path | None:
 
 def _repeat(trial: Path, other: Path | None, lr: float, out: Path) -> None:
     """Run `trial` again at `lr`. A trunk that the `other` trial does not share is run again too."""
-    kind, keys = str(kind_of(trial)), [f"like={trial}", f"lr={lr}", f"out={out}"]
+    kind = str(kind_of(trial))
+    keys = keys_with_inputs_found(trial, ["lr_from"]) | {"lr": lr, "lr_from": None, "out": out}
     trunk, others_trunk = find_input(trial, "init"), other and find_input(other, "init")
     if kind == "pretrain" and trunk and not (others_trunk and trunk.samefile(others_trunk)):
-        new_trunk = out.with_name(f"trunk-{out.name}")
-        _repeat(trunk, others_trunk, lr, new_trunk)
-        keys.append(f"init={new_trunk}")
-    write_folder(kind, commands.parse(kind, keys), commands.table()[kind].run)
+        keys["init"] = out.with_name(f"trunk-{out.name}")
+        _repeat(trunk, others_trunk, lr, keys["init"])
+    settings_type, train = _STAGES[kind]
+    write_folder(kind, settings_type(**keys), train)

@@ -1,6 +1,8 @@
 """`chesslm sft`: imitate traces. Only a response's supervised tokens carry loss."""
 
 import logging
+import math
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -8,30 +10,36 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from chesslm import domains
 from chesslm.config.training import SftSettings
 from chesslm.data.tables import read_parquet
 from chesslm.data.trace_store import TRACES, Example
 from chesslm.data.vocabulary import read_vocabulary
+from chesslm.eval import evaluate
+from chesslm.eval.scores import summarise
 from chesslm.model.batch import Batch, Group, within_budget
 from chesslm.model.card import SftSpent
 from chesslm.model.runtime import Runtime
 from chesslm.model.sizes import training_flops
 from chesslm.model.weights import load_model, save_model
 from chesslm.store.contract import read_manifest, read_result
+from chesslm.store.moved import find_input
 from chesslm.store.result_fields import SftResult
 from chesslm.store.writer import Folder
 from chesslm.tasks.choosing import still_held_out
-from chesslm.tasks.policy import task_of
+from chesslm.tasks.policy import Policy, Sampling, task_of, token_limit
 from chesslm.train import debugging
 from chesslm.train.learner import Learner
 from chesslm.train.loop import Metrics, prefetching, train
 from chesslm.train.optimizers import cosine, warm_up
-from chesslm.train.rates import with_picked_rate
+from chesslm.train.picked_rate import rate_trouble, with_picked_rate
+from chesslm.train.rl.trouble import MOST_MALFORMED_AFTER_SFT
 from chesslm.train.trace_order import TraceOrder
 from chesslm.utils import ranks
 from chesslm.utils.errors import UserError
 
+_ROOM_TO_THINK = 1.25  # times the longest trace, so that RL may lengthen them
+_PUZZLES_CHECKED = 256  # from each source
+_MOST_DROPPED = 0.01  # share of the traces
 log = logging.getLogger(__name__)
 
 
@@ -50,14 +58,12 @@ def finetune(settings: SftSettings, folder: Folder) -> SftResult:
     kept = np.flatnonzero(lengths <= settings.context)
     if not len(kept):
         raise UserError(f"Every trace is longer than context={settings.context}.")
-    if len(kept) < len(stored):
-        log.warning("Dropped %d traces longer than context=.", len(stored) - len(kept))
     order = TraceOrder(kept, lengths - 1, settings)
     steps, tokens = order.steps, order.tokens
 
     model, card = load_model(settings.init, runtime)
     if (card.domain, card.vocabulary) != (
-        domains.name_in(traces),
+        traces["domain"],
         read_vocabulary(settings.traces),
     ):
         raise UserError(f"{settings.traces} is not in the tokens of {settings.init}.")
@@ -68,6 +74,7 @@ def finetune(settings: SftSettings, folder: Folder) -> SftResult:
         held_out=still_held_out(card, traces["hold_out"]),
         sft=SftSpent(init=card.weights_sha256, tokens=tokens, examples=len(kept)),
         max_new_tokens=None,  # an earlier RL's, which these traces may outgrow
+        spare_tokens=math.ceil(_ROOM_TO_THINK * traces["max_response_tokens"]),
         overfit=settings.overfit or None,
     )
     torch.manual_seed(settings.seed)
@@ -93,6 +100,9 @@ def finetune(settings: SftSettings, folder: Folder) -> SftResult:
     with prefetching(micro_batches, steps) as fetch:
         train(learner, folder, steps, take_step, {}, pretraining=card.pretraining.to_json())
 
+    policy = Policy(learner.trained_model(), card, runtime)
+    malformed_rate = None if settings.overfit else measure_format(policy, settings.traces)
+    trouble = _trouble(settings, malformed_rate, len(stored) - len(kept), len(stored))
     params = card.pretraining.params
     result: SftResult = {
         "examples": len(kept),
@@ -103,12 +113,45 @@ def finetune(settings: SftSettings, folder: Folder) -> SftResult:
         "flops": training_flops(params, tokens),
         # The paper pads every example to the context, and counts the padding.
         "padded_flops": training_flops(params, order.examples * settings.context),
+        "malformed_rate": malformed_rate,
+        "trouble": trouble,
         "precision": runtime.precision,
         "fast_paths": runtime.fast_paths(),
         "synthetic": card.synthetic,
-        "weights_sha256": save_model(folder.path, learner.trained_model(), card),
+        "weights_sha256": save_model(folder.path, policy.model, card),
     }
     return debugging.marked(settings, result)
+
+
+def measure_format(policy: Policy, traces: Path) -> float | None:
+    """The share of responses to validation puzzles that cannot be read, or that never end."""
+    puzzles = find_input(traces, "puzzles")
+    if not puzzles or not read_result(puzzles)["val"]:
+        log.warning("The format was not checked: %s has no validation puzzles to hand.", traces)
+        return None
+    problems = policy.load_problems(puzzles, "val", _PUZZLES_CHECKED)
+    sampling = Sampling(2, 1.0, token_limit([policy.card], problems))
+    summary = summarise(evaluate.score(policy, problems, sampling, seed=0))
+    return summary["malformed_rate"] + summary["truncated_rate"]
+
+
+def _trouble(
+    settings: SftSettings, malformed_rate: float | None, dropped: int, traces: int
+) -> dict[str, str]:
+    found = rate_trouble(settings)
+    if dropped > _MOST_DROPPED * traces:
+        found["dropped_traces"] = (
+            f"{dropped:,} of the {traces:,} traces were dropped, for being longer than "
+            f"context={settings.context}."
+        )
+    if malformed_rate and malformed_rate > MOST_MALFORMED_AFTER_SFT:
+        found["format_not_learnt"] = (
+            f"SFT has not taught the format: {malformed_rate:.0%} of the responses to validation "
+            "puzzles are malformed or never end. Give it more epochs=, or smaller traces."
+        )
+    for sentence in found.values():
+        log.warning("Warning: %s", sentence)
+    return found
 
 
 def pack_examples(

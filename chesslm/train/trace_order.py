@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from chesslm.config.training import MOST_STEPS, SftSettings
+from chesslm.model import recipe
 from chesslm.utils.errors import UserError
 from chesslm.utils.seeds import seed_of
 
@@ -18,7 +19,8 @@ class TraceOrder:
         self._per_epoch = math.ceil(len(rows) / settings.batch_examples)
         self._epoch = functools.lru_cache(1)(self._shuffle)
         epoch_tokens = int(row_tokens[rows].sum())
-        wanted = settings.tokens or settings.epochs * epoch_tokens
+        epochs = settings.epochs or recipe.sft_epochs(len(rows), settings.batch_examples)
+        wanted = settings.tokens or epochs * epoch_tokens
         whole_epochs = (wanted - 1) // epoch_tokens  # those before the last
         if whole_epochs * self._per_epoch > MOST_STEPS:
             key = "tokens" if settings.tokens else "epochs"

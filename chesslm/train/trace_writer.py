@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow.compute as pc
 
-from chesslm import domains
 from chesslm.config.training import TracesSettings
 from chesslm.data.trace_store import Example, write_examples
 from chesslm.data.vocabulary import read_vocabulary, write_vocabulary
@@ -12,6 +11,7 @@ from chesslm.model.card import MODEL_KINDS, read_card
 from chesslm.store.contract import kind_of, read_result
 from chesslm.store.result_fields import TracesResult
 from chesslm.store.writer import Folder
+from chesslm.tasks import domains
 from chesslm.tasks.choosing import skill_mix, subset, without
 from chesslm.tasks.domain import Domain, TraceFormat
 from chesslm.tasks.protocol import Problem, Response, Task

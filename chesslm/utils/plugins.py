@@ -1,4 +1,4 @@
-"""Users' own functions, named in a setting as `module:function`."""
+"""Code that the core knows only by its name, as in `module:function`: domains, and users' own."""
 
 import importlib.util
 import pkgutil
@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from chesslm.utils.errors import UserError
+
+DOMAINS: dict[str, str] = {}  # `import chesslm` fills it
 
 
 def choose(key: str, name: str, built_in: Mapping[str, Callable] = {}) -> Callable:

@@ -29,5 +29,10 @@ def ordered_map(function: Callable[[A], B], items: Iterable[A], workers: int | N
         pool.shutdown(cancel_futures=True)
 
 
+def yield_when_idle() -> None:
+    """Or OpenMP's threads spin as they wait, which on a busy machine slows a step 40 times."""
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

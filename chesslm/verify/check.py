@@ -6,7 +6,6 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from chesslm import domains
 from chesslm.config.fields import as_list
 from chesslm.config.scoring import VerifySettings
 from chesslm.store import index
@@ -23,6 +22,7 @@ from chesslm.store.contract import (
     run_of_checkpoint,
 )
 from chesslm.store.moved import locate_input
+from chesslm.tasks import domains
 from chesslm.tasks.domain import Finding
 from chesslm.utils import files
 from chesslm.utils.errors import UserError
@@ -85,7 +85,7 @@ def _findings(settings: VerifySettings) -> Iterator[Finding]:
 
 def _domain_name(path: Path) -> str:
     is_traces = kind_of(path) == "traces"
-    return domains.name_in(read_result(path)) if is_traces else domains.of_data(path).name
+    return read_result(path)["domain"] if is_traces else domains.of_data(path).name
 
 
 def _code_notes(folders: list[Path]) -> Iterator[str]:

@@ -5,14 +5,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from chesslm import domains
-from chesslm.config.fitting import DEFAULT_MARGIN
 from chesslm.eval.scores import summarise
 from chesslm.fit.fit import analyse
 from chesslm.fit.inputs import read_runs
-from chesslm.fit.questions import named
 from chesslm.model.card import NO_RL, read_card
 from chesslm.store import index
+from chesslm.store.code_history import code_version
 from chesslm.store.contract import (
     is_checkpoint,
     is_done,
@@ -20,6 +18,7 @@ from chesslm.store.contract import (
     read_manifest,
     read_result,
 )
+from chesslm.tasks import domains
 from chesslm.tasks.domain import Finding
 from chesslm.utils import files
 
@@ -38,22 +37,20 @@ def check_study(study: Path) -> Iterator[Finding]:
 
 
 def _check_answers(study: Path, result: dict, stored_fit: dict) -> Finding:
-    keys, margin = read_config(study / "fit"), stored_fit.get("margin", DEFAULT_MARGIN)
+    keys, margin = read_config(study / "fit"), stored_fit["margin"]
     again = analyse(*read_runs([study]), keys["arm"], keys["reference_flops"], margin)
-    answer = {"spearman": again["spearman"], "verdict": again["verdict"]}
-    questions = {name: {"answer": q["answer"]} for name, q in named(again["questions"]).items()}
-    remark = ""
-    # Release 0.1.0 asked no `questions`, and its verdict came from a laxer test.
-    if "questions" not in stored_fit and stored_fit["verdict"] != again["verdict"]:
-        answer["verdict"] = stored_fit["verdict"]
-        remark = (
-            f". An earlier release gave that verdict, and today's tests give {again['verdict']}"
-        )
-    is_same = _agree(answer, result) and _agree(answer, stored_fit)
-    for stored in (result, stored_fit):
-        is_same = is_same and _agree(questions, stored.get("questions", questions))
-    text = f"{study}: a new fit {'gives' if is_same else 'denies'} its answer, {answer}{remark}"
-    return is_same, text
+    is_same = _agree(_answer_of(result), _answer_of(stored_fit))
+    is_confirmed = _agree(_answer_of(stored_fit), _answer_of(again))
+    if is_same and not is_confirmed and read_manifest(study / "fit")["code"] != code_version():
+        text = f"other code gave the verdict {result['verdict']}, and this gives {again['verdict']}"
+        return True, f"{study}: {text}. The study's command brings its fit up to date"
+    is_same = is_same and is_confirmed
+    return is_same, f"{study}: a new fit {'gives' if is_same else 'denies'} its verdict and answers"
+
+
+def _answer_of(fit: Any) -> dict[str, Any]:
+    answers = {name: each["answer"] for name, each in fit["questions"].items()}
+    return {"spearman": fit["spearman"], "verdict": fit["verdict"]} | answers
 
 
 def check_scores(path: Path, locate: Locate, recompute: bool) -> Iterator[Finding]:
@@ -95,12 +92,13 @@ def check_scores(path: Path, locate: Locate, recompute: bool) -> Iterator[Findin
     if kind in ("rl", "eval") and recompute and puzzles and is_held:
         for point in points:
             step = point["step"] if "curve" in result else settings["step"]
-            yield _recompute_pass(path, model, step, puzzles, settings, point["pass@1"])
+            keys = settings | {key: point[key] for key in _AS_RESOLVED if key in point}
+            yield _recompute_pass(path, model, step, puzzles, keys, point["pass@1"])
 
 
 def _check_summaries(path: Path, result: dict, puzzles: Path | None, settings: dict) -> Finding:
     lines: list[Any] = files.read_jsonl(path / "scores.jsonl")
-    split = _ids(puzzles, settings["split"], settings.get("source")) if puzzles else None
+    split = _ids(puzzles, settings["split"], settings["source"]) if puzzles else None
     for point in [result, *result.get("curve", [])]:
         scores = [line for line in lines if line["step"] == point["step"]]
         if not scores or not _agree(summarise(scores), point):
@@ -158,4 +156,4 @@ def _load(folder: Path, step: int | None, settings: dict) -> Any:
     from chesslm.model.runtime import Runtime
     from chesslm.tasks.policy import Policy
 
-    return Policy(folder, Runtime(RuntimeSettings(precision=settings["precision"])), step)
+    return Policy.load(folder, Runtime(RuntimeSettings(precision=settings["precision"])), step)

@@ -13,7 +13,6 @@ seeds: 3
 margin: 0.01
 pretrain: {batch_tokens: 1024, warmup_tokens: 3e4, val_tokens: 5e4}
 traces: {examples: 2500}
-sft: {new_token_spread: 2}
 rl: {steps: 60, eval_every: 60}
 arms:
   natural: {pretrain.optimizer: muon}

@@ -1,12 +1,13 @@
 # @package _global_
-# The paper's math recipe, for a cluster: one run at a constant learning rate (the trunk), and 14
-# branches from it, each annealed over 5B tokens.
+# The paper's math recipe, for a cluster: for each seed, one run at a constant learning rate (the
+# trunk), and 14 branches from it, each annealed over 5B tokens.
 # Download the data sets named below into data/. The model is a Qwen3 with OLMo-2's dimensions.
 out: out/math_paper
 task: math
 primary: table
 sizes: [1.5b]
 budgets: [1.5e10, 2.5e10, 3.5e10, 4.5e10, 5.5e10, 6.5e10, 7.5e10, 8.5e10, 1.05e11, 1.25e11, 1.45e11, 1.65e11, 1.85e11, 2.05e11]
+seeds: 3  # the paper has one, which is too few to tell an effect from that trunk's luck
 cooldown:
   tokens: 5e9
   data: {input: [data/dolma3-anneal], tokens: 5.1e9}
@@ -33,6 +34,6 @@ pretrain:
   weight_decay: 0.033
   warmup_tokens: 2e9
 traces: {format: text, examples: 859490}
-sft: {epochs: 1, batch_examples: 512, context: 4096, lr: 1e-5, warmup_share: 0.03}
+sft: {epochs: 1, batch_examples: 512, context: 4096, optimizer: adamw, lr: 1e-5, warmup_share: 0.03}
 rl: {steps: 3000, prompts: 128, lr: 1e-6, warmup_steps: 50, max_new_tokens: 3584, eval_every: 250}
 eval: {temperature: 0.7}

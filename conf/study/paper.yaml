@@ -27,5 +27,5 @@ puzzle_set:
   test_share: 0.01
 pretrain: {optimizer: adamw, schedule: cosine, packing: windows, lr: 1e-3, batch_tokens: 524288}
 traces: {examples: 42000}
-sft: {batch_examples: 170}
-rl: {steps: 2000, prompts: 256, lr: 1e-5, kl_coef: 0.001, eval_every: 250}
+sft: {epochs: 3, batch_examples: 170, optimizer: adamw, lr: 3e-4}
+rl: {steps: 2000, prompts: 256, lr: 1e-5, kl_coef: 0.001, max_new_tokens: 2560, eval_every: 250}

@@ -10,11 +10,10 @@ reuse_through: pretrain
 sizes: [1m]
 budgets: [1.6e7]
 trunk_share: 0.8
-proposer: {model: 300k, tokens: 8e5}
 sweep:
   traces.format: [marked_answer, tree, reflection]
-traces: {first_moves: 2, lines: 1, plies: 1}
-sft: {tokens: 6e5, new_token_spread: 2}
+traces: {format: marked_answer}
+sft: {tokens: 6e5}
 rl: {steps: 60, eval_every: 60}
 eval: {limit: 64, coverage_k: null}
 analyses: {reflection: '*=reflection'}

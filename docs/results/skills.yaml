@@ -12,14 +12,14 @@ budgets: [1.6e7]
 trunk_share: 0.8
 extra:
   skill_mix: {size: 1m, budget: 1.6e7, traces.choose: skill_mix}
-  exemplars: {size: 1m, budget: 1.6e7, traces.format: skill, rl.max_new_tokens: 256}
+  exemplars: {size: 1m, budget: 1.6e7, traces.format: skill}
   held_out:
     size: 1m
     budget: 1.6e7
     traces.hold_out: &held [capture+king_attack, capture+mating_pattern]
     rl.hold_out: *held
-traces: {examples: 2500}
-sft: {new_token_spread: 2}
+traces: {format: marked_answer, examples: 2500}
+sft: {epochs: 1}
 rl: {steps: 60, eval_every: 60}
 eval: {limit: 64, coverage_k: null}
 analyses: {skills: '*-s?'}

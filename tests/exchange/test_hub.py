@@ -198,7 +198,7 @@ def test_the_papers_scoring_has_yarn_and_no_bos(chesslm, puzzles, traces, cpu, t
     yarn = {"type": "yarn", "factor": 3.0, "original_max_position_embeddings": 1024}
     theirs = save_as_the_paper_does(tmp_path / "hf", 85, rope_scaling=yarn)
     chesslm("import", input=theirs, bos=False, out=tmp_path / "in")
-    policy, puzzle = Policy(tmp_path / "in", cpu), load_puzzles(puzzles, "val")[0]
+    policy, puzzle = Policy.load(tmp_path / "in", cpu), load_puzzles(puzzles, "val")[0]
     (group,) = policy.attempt([puzzle], Sampling(1, 0, 1), [(0,)])
     prompt = [*puzzle.history, tokens.THINK]
     assert group.prompt == prompt
@@ -209,7 +209,9 @@ def test_the_papers_scoring_has_yarn_and_no_bos(chesslm, puzzles, traces, cpu, t
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")
     assert tokenizer(tokens.to_text(bytes(prompt))).input_ids == prompt
     chesslm("sft", init=tmp_path / "in", traces=traces, tokens=200, out=tmp_path / "sft")
-    assert Policy(tmp_path / "sft", cpu).task.prompt(puzzle)[0] == tokens.BOS  # as in its traces
+    assert (
+        Policy.load(tmp_path / "sft", cpu).task.prompt(puzzle)[0] == tokens.BOS
+    )  # as in its traces
 
 
 @pytest.mark.parametrize(

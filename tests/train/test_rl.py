@@ -262,7 +262,7 @@ def test_rl_on_from_rl_counts_on_and_remembers_its_puzzles(
     first = chesslm("rl", init=finetuned, **keys, out=tmp_path / "a")
     second = chesslm("rl", init=tmp_path / "a", **keys, out=tmp_path / "b")
     assert second["curve"][0]["rl_flops"] == first["flops"] < second["flops"]
-    policy = Policy(tmp_path / "b", cpu)
+    policy = Policy.load(tmp_path / "b", cpu)
     assert not policy.caveats(puzzles)["may_be_contaminated"]
     policy.card.tuned_on.append("another set")
     assert policy.caveats(puzzles)["may_be_contaminated"]

@@ -4,10 +4,12 @@ import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from importlib import resources
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from chesslm.config.command import Command
+from chesslm.config.fields import Keys
 from chesslm.config.training import TracesSettings
 from chesslm.data.vocabulary import Vocabulary
 from chesslm.domains.chess.puzzles.puzzle import RATING_RANGES, Puzzle, stream_puzzles
@@ -16,7 +18,6 @@ from chesslm.domains.chess.settings import GamesSettings, PuzzlesSettings, UciSe
 from chesslm.store.contract import kind_of
 from chesslm.tasks.domain import (
     Analysis,
-    Command,
     DataCommand,
     Domain,
     Drawing,
@@ -29,12 +30,6 @@ from chesslm.tasks.domain import (
 )
 from chesslm.tasks.protocol import Stop
 from chesslm.utils.lazy import lazy
-
-if TYPE_CHECKING:
-    from chesslm.config.studies import StudySettings
-    from chesslm.model.runtime import Runtime
-    from chesslm.study.data_nodes import DataNodes
-    from chesslm.study.node import Nodes
 
 _PROMPT_TOKENS, _TOKENS_PER_MOVE = 200, 3.4  # typical, for a dry run
 _GIVE = "Give it a game from its start, as in `Pe2e4 Pe7e5 Ng1f3`."
@@ -100,9 +95,7 @@ _ANALYSES = {
         takes_compare=True,
     ),
 }
-_OTHER_COMMANDS = {
-    "uci": Command(settings=UciSettings, run=_own("uci:serve"), defaults=_defaults("uci"))
-}
+_UCI = Command(name="uci", settings=UciSettings, run=_own("uci:serve"), defaults=_defaults("uci"))
 
 
 class Chess(Domain):
@@ -128,7 +121,9 @@ class Chess(Domain):
     pretrained_format = _BASE
     users_format = dataclasses.replace(_TREE, init=None)  # the user's function proposes the lines
     token_names = tokens.VOCABULARY
-    other_commands = _OTHER_COMMANDS
+    other_commands = (_UCI,)
+    data_nodes = staticmethod(_own("chess_nodes:ChessNodes"))
+    loaded_model = staticmethod(_own("play:Player"))
     analyses = _ANALYSES
     label_names = {"rating_bin": "Rating"} | RATING_RANGES
     pretraining_words = "chess games"
@@ -162,14 +157,9 @@ class Chess(Domain):
 
         return find_positions(held_out, problems, traces, corpora)
 
-    def data_nodes(self, settings: "StudySettings", nodes: "Nodes") -> "DataNodes":
-        from chesslm.domains.chess.chess_nodes import ChessNodes
-
-        return ChessNodes(self, settings, nodes)
-
-    def workload(self, settings: "StudySettings", traces: TracesSettings) -> Workload:
+    def workload(self, traces: TracesSettings, problem_keys: Keys) -> Workload:
         tree = traces.first_moves * traces.lines * traces.plies if traces.format == "tree" else 0
-        examples = traces.examples or settings.section("puzzle_set")["mined"]
+        examples = traces.examples or problem_keys["mined"]
         return Workload(_PROMPT_TOKENS, round(_TOKENS_PER_MOVE * (3 + tree)), examples)
 
     def documents(self, corpus: Path, splits: Sequence[str]) -> Iterator[dict[str, Any]]:
@@ -195,11 +185,6 @@ class Chess(Domain):
         if len(ids) < tokens.PRETRAIN_VOCAB_SIZE or ids != ours:
             return None
         return Recognised("base" if len(ids) < tokens.PAPER_VOCAB_SIZE else "tree")
-
-    def open_model(self, folder: Path, runtime: "Runtime", step: int | None) -> Any:
-        from chesslm.domains.chess.play import Player
-
-        return Player(folder, runtime, step)
 
     def encode(self, text: str, vocabulary: Vocabulary | None) -> list[int]:
         from chesslm.domains.chess.play import spell_game

@@ -73,7 +73,7 @@ class ChessNodes(DataNodes):
             return read_result(games if isinstance(games, Path) else out / games.name)[
                 "train_tokens"
             ]
-        keys, given = games.settings(out), self.settings.games
+        keys, given = games.settings, self.settings.games
         if given and not kind_of(given):
             tokens = sum(
                 path.stat().st_size
@@ -108,7 +108,7 @@ class ChessNodes(DataNodes):
             }
             own: dict[str, Any] = {"input": given}
         else:
-            months = Node("corpus", "games", keys).settings(self.nodes.out).months
+            months = self.domain.corpus.with_keys(keys | {"out": "unused"}).months
             parts, own = {month: {"months": month} for month in months}, {}
         if len(parts) < 2 or keys["tokens"]:  # a token budget must be spent in order
             return self.nodes.add("games/all", "games", keys, seed=seed, **own)

@@ -32,7 +32,7 @@ exclude: []            # puzzles folders; games that reach their val or test pos
 weights: []            # if input is a list of games folders: each one's share of the train tokens
 val: null              # a games folder whose val split to use, so that losses are comparable
 val_share: 0.01        # share of games held out for the validation loss
-mine_share: 0.05       # share of games kept out of pretraining, to mine puzzles from
+mine_share: 0.25       # share of games kept out of pretraining, to mine puzzles from
 
 workers: null          # threads; null: one for each core. The output does not depend on it
 seed: 0                # for self-play and weights; a game's split depends only on its moves

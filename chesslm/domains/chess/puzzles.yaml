@@ -22,14 +22,14 @@ balance_themes: false  # prefer puzzles whose themes, then lengths, are the rare
 mine: null             # a games folder: puzzles are mined from its mine split
 mined: 8000            # the most puzzles to mine, over all splits
 mate_shares: [0.75, 0.23, 0.02]  # the shares of mined mates that take 1, 2 and 3 moves
-max_answer_share: null   # balance answers: the most puzzles, as in 0.005, that one piece and target square may solve
-balanced_share: 0.0    # balance only this share of the games; their puzzles form a source of their own, `balanced`
+max_answer_share: 0.008  # the largest share of the balanced puzzles that one piece and target square may solve
+balanced_share: 0.6    # puzzles from this share of the games are balanced, and form the source `balanced`; 0: all are, as `mined`
 tactic_share: 0.0      # share of mined puzzles that win material instead; these need the engine
 engine: stockfish      # a UCI engine's command or path
 max_history_tokens: null   # mine only this many tokens into a game, to keep prompts short
 
-val_share: 0.05        # shares of games whose puzzles go to val, and to test
-test_share: 0.05
+val_share: 0.1         # shares of games whose puzzles go to val, and to test
+test_share: 0.1
 
 workers: null          # threads; null: one for each core. The output does not depend on it
 seed: 0                # for keep; a puzzle's split depends only on its game

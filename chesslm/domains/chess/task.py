@@ -3,10 +3,10 @@
 The model's style decides how it answers, with a = its move and o = the reply:
 
     base           <bos> history                 a1 o1 a2
-    answer         <bos> history                 a1 <call_env> o1 a2 <call_env>
     marked_answer  <bos> history </T>            a1 <call_env> o1 a2 <call_env>
     tree           <bos> history <T> trace </T>  a1 <call_env> o1 a2 <call_env>
 
+`answer` is `marked_answer` without its mark, for stored and imported models.
 Each module of `traces/` writes one kind of trace.
 """
 
@@ -63,6 +63,10 @@ class ChessTask(Task):
     def prompt_after(self, history: bytes) -> list[int]:
         start = [BOS] if self.has_bos or not history else []  # a prompt cannot be empty
         return [*start, *history, *([THINK] if self.thinks else [])]
+
+    def answer_tokens(self, problem: Puzzle) -> int:
+        calls = 0 if self.is_base else len(problem.solution) // 2 + 1
+        return self.thinks + sum(map(len, problem.solution)) + calls
 
     def token_limit(self, problem: Puzzle) -> float:
         return math.inf if self.thinks else (tokens.MAX_MOVE_TOKENS + 1) * len(problem.solution)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from chesslm.config.fields import Keys
 from chesslm.config.training import TracesSettings
 from chesslm.data.vocabulary import Vocabulary
 from chesslm.domains.math.settings import TEST_TABLES, ProblemsSettings, TextSettings
@@ -29,11 +30,8 @@ from chesslm.tasks.protocol import Stop
 from chesslm.utils.lazy import lazy
 
 if TYPE_CHECKING:
-    from chesslm.config.studies import StudySettings
     from chesslm.domains.math.problems import MathProblem
     from chesslm.model.card import ModelCard
-    from chesslm.study.data_nodes import DataNodes
-    from chesslm.study.node import Nodes
 
 _TEXT = TraceFormat(
     "text",
@@ -69,6 +67,7 @@ class Math(Domain):
     formats = (_TEXT,)
     pretrained_format = users_format = _TEXT
     corpus_is_cut_to_context = True
+    data_nodes = staticmethod(lazy(f"{__name__}.math_nodes:MathNodes"))
     pretraining_words = "text"
     task_words = "solve math problems, here called puzzles"
 
@@ -102,14 +101,9 @@ class Math(Domain):
 
         return find_overlaps(held_out, problems, traces, corpora)
 
-    def data_nodes(self, settings: "StudySettings", nodes: "Nodes") -> "DataNodes":
-        from chesslm.domains.math.math_nodes import MathNodes
-
-        return MathNodes(self, settings, nodes)
-
-    def workload(self, settings: "StudySettings", traces: TracesSettings) -> Workload:
-        examples = traces.examples or settings.section("problems")["problems"]
-        return super().workload(settings, traces)._replace(examples=examples)
+    def workload(self, traces: TracesSettings, problem_keys: Keys) -> Workload:
+        lengths = (20, 10) if not problem_keys["input"] else (200, 700)  # generated, or real
+        return Workload(*lengths, traces.examples or problem_keys["problems"])
 
     def documents(self, corpus: Path, splits: Sequence[str]) -> Iterator[dict[str, Any]]:
         for split in splits:

@@ -13,8 +13,9 @@ from chesslm.study.node import Node, log_path
 from chesslm.study.slurm import jobs
 from chesslm.study.slurm.controller import Controller, Refused
 from chesslm.study.slurm.jobs import DRIVER
-from chesslm.study.slurm.submission import Submission, python_arguments
+from chesslm.study.slurm.submission import Submission
 from chesslm.study.summary import REPORT, collect
+from chesslm.study.worker import python_arguments
 from chesslm.utils import files
 from chesslm.utils.errors import UserError
 
@@ -69,20 +70,20 @@ def _sum_up(study: Path, nodes: list[Node]) -> None:
     for node in nodes:
         if node.command in SUMMARIES:
             with log_path(study, node.name).open("ab") as file:
-                command = [sys.executable, *python_arguments(study, node)]
+                command = [sys.executable, *python_arguments(node, study)]
                 subprocess.run(command, stdout=file, stderr=file, check=False)
     if is_done(study / "report"):
         shutil.copyfile(study / "report" / REPORT, study / REPORT)
-    if missing := [node.name for node in nodes if not _is_current(study, node)]:
+    if missing := [node.name for node in nodes if not _is_current(node)]:
         sys.exit(f"The study is incomplete. Not done: {', '.join(missing)}")
     files.write_json(study / RESULT, collect(study))
     shutil.rmtree(study / "state", ignore_errors=True)  # as for any finished folder
 
 
-def _is_current(study: Path, node: Node) -> bool:
+def _is_current(node: Node) -> bool:
     """A result alone is no proof: a job that failed may have left an older one in place."""
     try:
-        return is_up_to_date(node.command, node.settings(study))
+        return is_up_to_date(node.command, node.settings)
     except UserError:
         return False
 

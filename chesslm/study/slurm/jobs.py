@@ -7,6 +7,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
+from chesslm.store import migrate
 from chesslm.study.slurm.controller import JOB_PREFIX, Controller, Queued
 from chesslm.study.slurm.site import Resources, Site
 from chesslm.utils import files
@@ -20,10 +21,7 @@ LOCK_SECONDS = 600
 def controller_of(study: Path) -> Controller:
     if not (study / LAUNCH).exists():
         return Controller()
-    launch = files.read_json(study / LAUNCH)
-    if "cluster" in launch:
-        return Controller(launch["cluster"])
-    return Controller(Site(**launch["site"]).cluster())  # version 0.1.0 did not record it
+    return Controller(migrate.slurm_cluster(files.read_json(study / LAUNCH)))
 
 
 def queue(study: Path) -> dict[str, Queued]:

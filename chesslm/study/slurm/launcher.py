@@ -68,7 +68,7 @@ def launch(study: Path, pending: list[Node], failed: set[str], site: Site) -> No
         "cluster": site.cluster(),
         "code": str(_snapshot(study, pending)),
         "directory": str(Path.cwd()),
-        "nodes": [vars(node) for node in pending],
+        "nodes": [node.to_json() for node in pending],
     }
     files.write_json(study / jobs.LAUNCH, record)
     _submit(study)

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import yaml
 from pydantic import Field, ValidationError
 
-from chesslm import commands
+from chesslm import stages
 from chesslm.config.fields import Count, Natural, Settings
 from chesslm.model.sizes import SIZES
 from chesslm.study.node import Node
@@ -92,7 +92,7 @@ def read_site(path: Path | None) -> Site:
         # Every value as text: YAML would read a time such as 4:00:00 as a number in base 60.
         site = Site.model_validate(yaml.load(path.read_bytes(), yaml.BaseLoader) or {})
         for name, entry in site.resources.items():
-            if not set(name.split("/")) <= {"default", "driver", *commands.table(), *SIZES}:
+            if not set(name.split("/")) <= {"default", "driver", *stages.table(), *SIZES}:
                 raise UserError(f"{path}: {name} is not a command, a size or command/size.")
             Resources(**entry)
     except yaml.YAMLError as error:
@@ -111,7 +111,7 @@ def read_site(path: Path | None) -> Site:
 
 def resources_of(site: Site, node: Node) -> Resources:
     """A command that cannot share its work gets one process, whatever its entry says."""
-    if not commands.settings_class(node.command).uses_all_ranks:
+    if not node.settings.uses_all_ranks:
         wanted = site.resources_for(node.command, node.size, max_gpus=1 if node.size else 0)
         return wanted.model_copy(update={"nodes": 1})
     wanted = site.resources_for(node.command, node.size)

@@ -11,6 +11,7 @@ from chesslm.study.slurm import jobs
 from chesslm.study.slurm.controller import Controller, Refused
 from chesslm.study.slurm.jobs import DRIVER
 from chesslm.study.slurm.site import Site, resources_of
+from chesslm.study.worker import python_arguments
 from chesslm.utils import files
 
 log = logging.getLogger(__name__)
@@ -23,7 +24,7 @@ class Submission:
         self.study, self.controller = study, controller
         self.launch = files.read_json(study / jobs.LAUNCH)
         self.site = Site(**self.launch["site"])
-        self.nodes = [Node(**node) for node in self.launch["nodes"]]
+        self.nodes = [Node.from_json(node, study) for node in self.launch["nodes"]]
         self.submitted = 0
         self.live: dict[str, str] = {}  # the job of each node that is in the queue
         self.held_back: list[list[Node]] = []  # the nodes of each job that is still to submit
@@ -71,8 +72,8 @@ class Submission:
         kind = "afterok" if len(pack) == 1 and all(members[p] == 1 for p in parents) else "afterany"
         after = [f"--dependency={':'.join([kind, *parents])}"] if parents else []
         study, wanted = self.study, resources_of(self.site, pack[0])
-        tasks = {n.name: (python_arguments(study, n), log_path(study, n.name)) for n in pack}
-        can_resume = pack[0].settings(study).saves_progress
+        tasks = {n.name: (python_arguments(n, study), log_path(study, n.name)) for n in pack}
+        can_resume = pack[0].settings.saves_progress
         try:
             job = jobs.submit(self.controller, study, self.launch, tasks, wanted, after, can_resume)
         except Refused as refusal:
@@ -99,11 +100,6 @@ def depths(nodes: list[Node]) -> dict[str, int]:
     for node in nodes:
         depth[node.name] = 1 + max((depth.get(name, 0) for name in node.after), default=0)
     return depth
-
-
-def python_arguments(study: Path, node: Node) -> list[str]:
-    # -P keeps a checkout in the working directory from shadowing the snapshot.
-    return ["-P", "-m", "chesslm", *node.arguments(study)]
 
 
 def _packs(nodes: list[Node], site: Site) -> list[list[Node]]:

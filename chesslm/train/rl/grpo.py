@@ -69,11 +69,11 @@ def update(
     for micro in micros if settings.kl_coef else []:
         micro.reference_logprob_N = _score(learner, reference, micro, settings.temperature)
 
+    lr *= _lr_share(advantage_PG, settings.full_lr_groups)
     loss_of = functools.partial(_loss, learner, functions, settings)
     for _ in range(settings.updates):
-        for some, mini_batch in zip(splits, mini_batches, strict=True):
-            share = _lr_share(advantage_PG[some], settings.full_lr_groups)
-            metrics: Metrics = learner.update(mini_batch, loss_of, lr * share)
+        for mini_batch in mini_batches:
+            metrics: Metrics = learner.update(mini_batch, loss_of, lr)
 
     tokens = _tokens_in(micros)
     if tokens:
@@ -87,11 +87,10 @@ def update(
     return metrics, TokensRun(scored, settings.updates * tokens)
 
 
-def _lr_share(advantage_PG: Tensor, full_lr_groups: int | None) -> float:
+def _lr_share(advantage_PG: Tensor, full_lr_groups: int) -> float:
     """Adam moves as far on one lucky rollout as on a hundred, and coasts on when there are none."""
-    if full_lr_groups is None:
-        return 1.0
-    return min(1.0, advantage_PG.any(dim=1).sum().item() / full_lr_groups)
+    groups = advantage_PG.any(dim=1).sum().item()
+    return 1.0 if groups >= full_lr_groups else groups / full_lr_groups
 
 
 def _loss(
@@ -138,6 +137,7 @@ def _pack_needed(
     """The groups that can have a gradient. Averages are over all groups, needed or not."""
     advantages = advantage_PG.double().numpy()
     lengths = np.array([[each.is_sampled.sum() for each in group.rollouts] for group in groups])
+    assert settings.max_new_tokens
     weights = 1 / loss_divisors(settings.loss_average, lengths, advantages, settings.max_new_tokens)
     needed = np.flatnonzero(advantages.any(axis=1) | settings.learns_without_advantage())
     some = [groups[p] for p in needed.tolist()]

@@ -1,4 +1,4 @@
-"""`chesslm rl`: RL on puzzles, with validation scores along the way. Start at `RlRun.step`."""
+"""An RL run's state, and one step of it: sample, reward, update. Start at `RlRun.step`."""
 
 import functools
 import math
@@ -18,16 +18,13 @@ from chesslm.model.card import NO_RL, ModelCard, RlSpent
 from chesslm.model.runtime import Runtime
 from chesslm.model.weights import load_model, save_model
 from chesslm.store.contract import ROLLOUTS, checkpoint_path, digest_of, read_metrics
-from chesslm.store.result_fields import RlResult
 from chesslm.store.writer import Folder
 from chesslm.tasks.choosing import still_held_out, without
-from chesslm.tasks.policy import Policy, RolloutGroup, Sampling
+from chesslm.tasks.policy import Policy, RolloutGroup, Sampling, token_limit
 from chesslm.tasks.protocol import Problem
-from chesslm.train import debugging
 from chesslm.train.learner import Learner
-from chesslm.train.loop import Metrics, train
+from chesslm.train.loop import Metrics
 from chesslm.train.optimizers import warm_up
-from chesslm.train.rates import with_picked_rate
 from chesslm.train.rl import branching, grpo
 from chesslm.train.rl.checked import CheckedFunctions
 from chesslm.train.rl.trouble import TroubleWatch
@@ -39,45 +36,12 @@ _GROUPS_SAVED = 4
 _GROUPS_FOR_KL = 16
 
 
-def run_rl(settings: RlSettings, folder: Folder) -> RlResult:
-    run = RlRun(with_picked_rate(settings), folder)
-    start = settings.step or 0
-    if start:  # an analysis compares any run with its step 0
-        spent = (run.reference_card.rl or NO_RL).replace(step=0)
-        save_model(checkpoint_path(folder.path, 0), run.reference, run.card.replace(rl=spent))
-    steps = train(
-        run.learner,
-        folder,
-        settings.steps,
-        run.step,
-        run.totals,
-        before_first_step=functools.partial(run.validate, start),
-        start=start,
-        is_finished=run.is_out_of_rollouts,
-        pretraining=run.card.pretraining.to_json(),
-    )
-    result: RlResult = {
-        "steps": steps,
-        "lr": run.settings.lr,
-        "flops": run.totals["flops"],
-        "executed_flops": run.totals["executed_flops"],
-        "rollouts": run.totals["rollouts"],
-        "curve": run.totals["curve"],
-        "trouble": run.watch.trouble,
-        "precision": run.learner.runtime.precision,
-        "fast_paths": run.learner.runtime.fast_paths(),
-        **run.caveats,
-        "weights_sha256": save_model(folder.path, run.policy.model, run.card_at(steps)),
-    }
-    return debugging.marked(settings, result)
-
-
 class RlRun:
     def __init__(self, settings: RlSettings, folder: Folder) -> None:
-        self.settings, self.folder = settings, folder
+        self.folder = folder
         self.functions = CheckedFunctions(settings)
         runtime = Runtime(settings)
-        self.policy = policy = Policy(settings.branch or settings.init, runtime)
+        self.policy = policy = Policy.load(settings.branch or settings.init, runtime)
         self.reference, self.reference_card = load_model(settings.init, runtime)
         self.learner = Learner(policy.model, runtime, settings)
         problems = policy.task.load(settings.puzzles, "train")
@@ -89,8 +53,18 @@ class RlRun:
             self.problems = [self.problems[i] for i in first]
         self.val = policy.load_problems(settings.puzzles, "val", settings.eval_puzzles)
         self.caveats = policy.caveats(settings.puzzles)
+        answers = [policy.task.answer_tokens(problem) for problem in self.problems]
+        self.limit = settings.max_new_tokens or token_limit([policy.card], self.problems)
+        self.too_long = sum(tokens > self.limit for tokens in answers) / len(answers)
+        if self.too_long > 0.5:
+            raise UserError(
+                f"max_new_tokens={self.limit} is too few to answer {self.too_long:.0%} of the "
+                "puzzles. With max_new_tokens=null, the limit follows from the puzzles."
+            )
+        self.settings = settings.model_copy(update={"max_new_tokens": self.limit})
         self.card = policy.card.replace(
-            max_new_tokens=settings.max_new_tokens,
+            max_new_tokens=self.limit,
+            spare_tokens=max(0, self.limit - max(answers)),
             synthetic=self.caveats["synthetic"],
             held_out=still_held_out(policy.card, settings.hold_out),
             tuned_on=sorted({*policy.card.tuned_on, digest_of(settings.puzzles)}),
@@ -101,6 +75,7 @@ class RlRun:
             "flops": earlier.rl_flops,
             "rollouts": earlier.rollouts,
             "executed_flops": 0,
+            "problems_drawn": 0,
             "curve": [],
         }
         if self.is_out_of_rollouts():
@@ -141,8 +116,12 @@ class RlRun:
         metrics |= losses | self.count(groups, tokens_run)
         if codes := self.watch.see({"step": step + 1} | metrics):
             metrics["trouble"] = codes
-        is_last = step + 1 == settings.steps or self.is_out_of_rollouts()
-        if (step + 1) % settings.eval_every == 0 or is_last:
+        return metrics
+
+    def step_and_validate(self, step: int) -> Metrics:
+        metrics = self.step(step)
+        is_last = step + 1 == self.settings.steps or self.is_out_of_rollouts()
+        if (step + 1) % self.settings.eval_every == 0 or is_last:
             metrics |= self.validate(step + 1)
         return metrics
 
@@ -150,14 +129,14 @@ class RlRun:
     def collect(self, step: int) -> tuple[list[RolloutGroup], Tensor, list[int]]:
         """All the groups sampled in a step, their rewards, and which of them to train on."""
         settings = self.settings
-        sampling = Sampling(settings.group_size, settings.temperature, settings.max_new_tokens)
+        sampling = Sampling(settings.group_size, settings.temperature, self.limit)
         rng = np.random.default_rng(seed_of(settings.seed, "control", step))
         groups: list[RolloutGroup] = []
         rewards: list[Tensor] = []
         for _ in range(settings.sampling_rounds):
             places = range(len(groups), len(groups) + settings.prompts)
             seeds = [seed_of(settings.seed, "rollouts", step, i) for i in places]
-            new = self.policy.attempt(self.draw_problems(step), sampling, seeds)
+            new = self.policy.attempt(self.draw_problems(), sampling, seeds)
             self.totals["rollouts"] += len(new) * settings.group_size
             groups += new
             rewards.append(self.rewards(new, rng))
@@ -170,10 +149,10 @@ class RlRun:
                 break
         return groups, reward_PG, kept
 
-    def draw_problems(self, step: int) -> list[Problem]:
+    def draw_problems(self) -> list[Problem]:
         """The next puzzles of an order that is shuffled anew for each pass over the puzzles."""
         size, count = self.settings.prompts, len(self.problems)
-        first = self.totals.get("problems_drawn", step * size)  # older checkpoints have no count
+        first = self.totals["problems_drawn"]
         self.totals["problems_drawn"] = first + size
         places = (divmod(i, count) for i in range(first, first + size))
         return [self.problems[_shuffle(self.settings.seed, epoch, count)[i]] for epoch, i in places]
@@ -224,20 +203,27 @@ class RlRun:
     @record_function("validate")
     def validate(self, step: int) -> Metrics:
         """Score the validation puzzles, and keep the weights that were scored."""
-        settings = self.settings
-        sampling = Sampling(settings.eval_samples, settings.temperature, settings.max_new_tokens)
-        summary = summarise(evaluate.score(self.policy, self.val, sampling, seed=0))
         path = checkpoint_path(self.folder.path, step)
-        if settings.keep_optimizer:
-            drawn = self.totals.get("problems_drawn", 0)
+        if self.settings.keep_optimizer:
+            drawn = self.totals["problems_drawn"]
             branching.keep(path, self.learner, drawn, self.reference_card.weights_sha256)
         sha256 = save_model(path, self.policy.model, self.card_at(step))
-        headline = {key: summary[key] for key in ("pass@1", "pass@1_ci")}
-        self.totals["curve"].append(
-            self.spent_at(step).to_json() | headline | {"weights_sha256": sha256}
-        )
-        gain = summary["pass@1"] - self.totals["curve"][0]["pass@1"]
-        return flatten(summary, "val") | {"val/gain": gain}
+        point, summary = self.score(self.policy, self.spent_at(step), sha256)
+        self.totals["curve"].append(point)
+        gain = point["pass@1"] - self.totals["curve"][0]["pass@1"]
+        metrics: Metrics = flatten(summary, "val") | {"val/gain": gain}
+        if step == 0 and (codes := self.watch.see({"step": 0} | metrics)):
+            metrics["trouble"] = codes
+        return metrics
+
+    def score(self, policy: Policy, spent: RlSpent, sha256: str) -> tuple[Metrics, Metrics]:
+        """A point of the run's curve, and all the figures behind it."""
+        limit = token_limit([self.card], self.val)
+        sampling = Sampling(self.settings.eval_samples, self.settings.temperature, limit)
+        summary = summarise(evaluate.score(policy, self.val, sampling, seed=0))
+        point = {key: summary[key] for key in ("pass@1", "pass@1_ci")}
+        point |= {"max_new_tokens": limit, "weights_sha256": sha256}
+        return spent.to_json() | point, summary
 
     def spent_at(self, step: int) -> RlSpent:
         return RlSpent(step=step, rl_flops=self.totals["flops"], rollouts=self.totals["rollouts"])
@@ -257,6 +243,7 @@ def _describe(groups: list[RolloutGroup], reward_PG: Tensor, advantage_PG: Tenso
     logprobs_N = np.concatenate([each.logprobs[each.is_sampled] for each in rollouts])
     return {
         "reward": reward_PG.mean().item(),
+        "solved_rate": stops["solved"] / len(rollouts),
         "entropy": -float(logprobs_N.mean()),  # sampled tokens' surprise estimates it without bias
         "response_tokens": float(np.mean([len(each.tokens) for each in rollouts])),
         "no_advantage_share": (advantage_PG == 0).all(dim=1).float().mean().item(),

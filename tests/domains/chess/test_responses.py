@@ -5,11 +5,11 @@ import random
 import chess
 import pytest
 
-from chesslm import domains
 from chesslm.domains.chess.responses import explain, puzzle_in
 from chesslm.domains.chess.rules import tokens
 from chesslm.domains.chess.rules.illegal import why_illegal
 from chesslm.domains.chess.rules.position import Position, from_uci
+from chesslm.tasks import domains
 from tests.puzzles import LEGAL, chess_task, from_text
 
 

@@ -156,9 +156,7 @@ class _Store:
         for info in stored_info(folder.path, SPLITS, len(self._checkpoints)):
             self._count(info)
             self._quotas.remember(info)
-        # Version 0.1.0 did not count them in its checkpoints.
-        stored = len(self._checkpoints)
-        self.mates = last["mates"] if "mates" in last else stored_mates(folder.path, stored)
+        self.mates = stored_mates(folder.path, len(self._checkpoints))
 
     def is_full(self) -> bool:
         return self._budget is not None and self.tokens[TRAIN] >= self._budget
@@ -182,7 +180,7 @@ class _Store:
             self._writer.next_shard()
             place = {"source": source, "resume_at": batch.resume_at}
             counts = self.skipped.report() | {"elo_counts": dict(self._quotas.elo_counts)}
-            self._checkpoints.append(place | counts | {"mates": self.mates})
+            self._checkpoints.append(place | counts)
             files.write_json(self._file, self._checkpoints)
             months_done = max(0, source - self._has_shared_val)
             lichess.discard_months(self._months[:months_done], self._folder.state)

@@ -28,7 +28,7 @@ _MAX_PLIES = 20
 class TreeTask(ChessTask):
     def demonstrate(self, problems: list[Puzzle], settings: TracesSettings) -> Iterator[Response]:
         assert settings.init is not None
-        proposer = Policy(settings.init, Runtime(settings))
+        proposer = Policy.load(settings.init, Runtime(settings))
         if proposer.card.style != "base":
             raise UserError(f"init={settings.init} has been tuned. A proposer is a base model.")
         held_out = KeySet(held_out_keys(settings.puzzles))  # a proposer may wander into one

@@ -27,11 +27,11 @@ from chesslm.domains.chess.rules.tokens import (
 )
 from chesslm.domains.chess.task import ChessTask, answer, starts_right
 from chesslm.model.runtime import Runtime
-from chesslm.tasks.policy import Policy, Sampling
+from chesslm.tasks.policy import Policy, Sampling, token_limit
 from chesslm.tasks.protocol import Response
 from chesslm.utils.seeds import seed_of
 
-_SAMPLING = Sampling(samples=4, temperature=1.0, max_new_tokens=2560)
+_SAMPLES = 4
 log = logging.getLogger(__name__)
 
 
@@ -89,7 +89,7 @@ def _own_errors(
 ) -> dict[str, bytes]:
     """Wrong first moves that `init` wrote, for the first `wanted` puzzles where it writes one."""
     assert settings.init is not None
-    policy = Policy(settings.init, Runtime(settings))
+    policy = Policy.load(settings.init, Runtime(settings))
     held_out = KeySet(held_out_keys(settings.puzzles))
     task = policy.task
     assert isinstance(task, ChessTask)
@@ -102,7 +102,8 @@ def _own_errors(
         return not held_out.reached_by(*joined([puzzle.history + b"".join(line)]))[0]
 
     errors: dict[str, bytes] = {}
-    for puzzle, _, rollouts, _ in policy.attempt_all(puzzles, _SAMPLING, settings.seed, "errors"):
+    sampling = Sampling(_SAMPLES, 1.0, token_limit([policy.card], puzzles))
+    for puzzle, _, rollouts, _ in policy.attempt_all(puzzles, sampling, settings.seed, "errors"):
         if len(errors) == wanted:
             break
         moves = (task.first_turn(each.tokens)[1] or b"" for each in rollouts)

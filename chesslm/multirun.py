@@ -49,9 +49,10 @@ def settings_of(command: str, jobs: list[Job], configs: UsersConfigs) -> list[An
             raise UserError("Two runs would share a folder. Tell them apart with ${key} in out=.")
         for each in found:
             _check_parent(each.out)
+        outs = [spelling.as_text(str(x.out / job.name)) for x, job in zip(found, jobs, strict=True)]
         found = [
-            each.model_copy(update={"out": each.out / job.name})
-            for each, job in zip(found, jobs, strict=True)
+            commands.parse(command, [*job.words, f"out={out}"], configs)
+            for job, out in zip(jobs, outs, strict=True)
         ]
     for each in found:
         is_up_to_date(command, each)
@@ -74,7 +75,7 @@ def _values(command: str, word: str) -> list[str]:
     key, value = key_of(word), word.partition("=")[2]
     if key == "out" or not value:
         return [value]
-    if takes_paths(key, commands.settings_class(command)):
+    if takes_paths(key, commands.get(command).settings):
         return spelling.swept_paths(value)
     if not (values := spelling.swept_values(value)):
         raise UserError(f"{word} has no values.")
@@ -96,7 +97,7 @@ def _in_a_study(word: str) -> list[str]:
         return _seeds(word, values)
     if key in _STUDY_AXES or top == "sweep":
         return [f"{key}={listed}"]
-    is_open = top in commands.settings_class("study").keys_marked(OPEN)
+    is_open = top in commands.get("study").settings.keys_marked(OPEN)
     if top in _STUDY_SWEEPS or ("." in key and not is_open):
         return [f"sweep.{key}={listed}"]
     raise UserError(

@@ -1,0 +1,131 @@
+"""Folders that earlier releases wrote, in today's shape. No other file knows of them.
+
+Nothing here reads today's defaults, so changing one cannot change what a stored folder means.
+A new key needs an entry in `old_defaults.yaml`, with the value that gives the old behaviour.
+
+Version 1 is release 0.1.0's, and version 2 is release 0.2.0's.
+"""
+
+import functools
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+Stored = dict[str, Any]
+FORMAT_VERSION = 3
+
+# What only a folder that already has it may go on with.
+RETIRED_PRESETS = ("quick", "laptop", "reflection", "skills")
+RETIRED_FORMATS = {"answer": "marked_answer"}
+
+_SECTIONS = {"corpus": "games", "puzzle_set": "puzzles"} | {
+    name: name
+    for name in ("text", "problems", "pretrain", "traces", "sft", "rl", "eval", "analyze")
+}
+_NULL_MEANT_ZERO = ("full_lr_groups", "new_token_spread")
+# Version 1 had one RL algorithm, whose values it spelt out.
+_GRPO = {
+    "advantage": "standardised",
+    "policy_loss": "clipped",
+    "ratio": "token",
+    "clip": 0.2,
+    "loss_average": "token",
+    "dynamic_sampling": False,
+    "mini_batches": 1,
+}
+
+
+@functools.cache
+def _old_defaults() -> dict[str, Stored]:
+    return yaml.safe_load(Path(__file__).with_name("old_defaults.yaml").read_bytes())
+
+
+def _whole(command: str, keys: Stored) -> Stored:
+    keys = _old_defaults().get(command, {}) | keys
+    return keys | {key: keys[key] or 0 for key in _NULL_MEANT_ZERO if key in keys}
+
+
+def config(stored: Stored, manifest: Mapping[str, Any]) -> Stored:
+    """A folder's keys, from its `config.yaml` or its manifest."""
+    kind, version = manifest["kind"], manifest["format_version"]
+    if version == FORMAT_VERSION:
+        return stored
+    keys = _whole(kind, _GRPO | stored if kind == "rl" else stored)
+    if kind != "study":
+        return keys
+    keys |= {section: _whole(command, keys[section]) for section, command in _SECTIONS.items()}
+    keys["pick_rates"] = {"pretrain": [], "widen": 0} | keys["pick_rates"]
+    if version == 1:  # null leaves them to the algorithm, so that another can be swept
+        keys["rl"] |= {key: None for key, value in _GRPO.items() if keys["rl"][key] == value}
+    return keys
+
+
+def manifest(stored: Stored) -> Stored:
+    if stored["format_version"] == FORMAT_VERSION:
+        return stored
+    added = {"code_history": [{"code": stored["code"], "first_step": 1}], "stamps": {}}
+    return added | stored | {"settings": config(stored["settings"], stored)}
+
+
+def result(stored: Stored, manifest: Mapping[str, Any]) -> Stored:
+    kind, settings = manifest["kind"], manifest["settings"]
+    if manifest["format_version"] == FORMAT_VERSION:
+        return stored
+    if kind == "pretrain":
+        return {"lr": settings["lr"], "trouble": {}} | stored
+    if kind == "sft":
+        return {"trouble": {}} | stored
+    if kind == "study":
+        return {"trouble": {}, "questions": {}} | stored
+    if kind == "rl":
+        limit = {"max_new_tokens": settings["max_new_tokens"]}
+        return {"trouble": {}} | stored | {"curve": [limit | each for each in stored["curve"]]}
+    if kind == "traces":
+        return _with_domain(stored)
+    if kind == "fit":
+        return {"margin": 0.02, "questions": {}} | stored
+    return stored
+
+
+def card(stored: Stored) -> Stored:
+    """A model's `model.json`. RL's token limit left no known room for longer puzzles."""
+    return ({"spare_tokens": 0} if "max_new_tokens" in stored else {}) | _with_domain(stored)
+
+
+def _with_domain(stored: Stored) -> Stored:
+    return {"domain": "math" if stored["style"] == "text" else "chess"} | stored
+
+
+def graph(stored: Stored) -> Stored:
+    """A study's `graph.json`. A node's keys were only those that differed from the defaults."""
+    if "format_version" in stored:
+        return stored
+    runs = [{"last_eval": None} | run for run in stored["runs"]]
+    nodes = [node | {"keys": _whole(node["command"], node["keys"])} for node in stored["nodes"]]
+    return stored | {"runs": runs, "nodes": nodes}
+
+
+def totals(state: Stored, settings: Any) -> Stored:
+    """The running counts of a training checkpoint."""
+    found = {"fast_paths": []} | state["totals"]
+    if "curve" not in found:
+        return found
+    curve = [{"max_new_tokens": settings.max_new_tokens} | each for each in found["curve"]]
+    return {"problems_drawn": state["step"] * settings.prompts} | found | {"curve": curve}
+
+
+def slurm_cluster(launch: Stored) -> str | None:
+    """The cluster of a study's `launch.json`. Version 1 had it only among the site's options."""
+    named = re.search(r"(?:--clusters?[= ]|-M ?)([\w.-]+)", str(launch["site"]))
+    return launch.get("cluster", named[1] if named else None)
+
+
+def set_aside_elsewhere(study: Path, name: str) -> list[Path]:
+    """`reuse=` made links. If the other study has since redone this node, its old folders."""
+    if not (study / name).is_symlink():
+        return []
+    other = (study / name).resolve().parents[name.count("/")]
+    return [aside / name for aside in sorted(other.glob("replaced/*"))]

@@ -1,0 +1,55 @@
+"""A study takes each stage's keys under that stage's name, apart from those that it sets itself."""
+
+from chesslm import stages
+from chesslm.config.command import Command
+from chesslm.config.fields import Keys
+from chesslm.tasks import domains
+from chesslm.utils.errors import UserError
+
+_STAGES = ("pretrain", "traces", "sft", "rl", "eval", "analyze")
+_SET_BY_THE_STUDY = {
+    "pretrain": ("out", "seed", "games", "init", "model", "tokens", "target_loss", "lr_from"),
+    "traces": ("out", "seed", "init", "puzzles"),
+    "sft": ("out", "seed", "init", "traces", "lr_from"),
+    "rl": ("out", "seed", "init", "puzzles", "lr_from"),
+    "eval": ("out", "init", "puzzles", "split", "step"),
+    "analyze": ("out", "init", "puzzles", "split", "analysis", "compare"),
+}
+# The study's own key for some of those.
+_INSTEAD = {
+    "seed": "seed",
+    "split": "split",
+    "model": "sizes",
+    "tokens": "budgets",
+    "target_loss": "target_losses",
+    "lr_from": "pick_rates",
+    "analysis": "analyses",
+}
+
+
+def stage_sections() -> dict[str, Command]:
+    data = {command.section: command for command in domains.data_commands()}
+    return {**data, **{name: stages.table()[name] for name in _STAGES}}
+
+
+def _own_keys(section: str) -> tuple[str, ...]:
+    return _SET_BY_THE_STUDY.get(section, ("out", "seed"))
+
+
+def without_own_keys(keys: Keys) -> Keys:
+    return keys | {
+        name: {key: value for key, value in keys[name].items() if key not in _own_keys(name)}
+        for name in stage_sections()
+    }
+
+
+def refuse_unused(keys: Keys, given: Keys) -> None:
+    """A key that the study would not obey is refused, whatever its value."""
+    for name, command in stage_sections().items():
+        if not isinstance(keys[name], dict):
+            raise UserError(f"{name}= is a group of keys: write {name}.KEY=VALUE.")
+        for key in keys[name].keys() & _own_keys(name):
+            advice = f"Give {_INSTEAD[key]}= instead." if key in _INSTEAD else "Leave it out."
+            raise UserError(f"{name}.{key}: a study sets {command.name}'s {key}= itself. {advice}")
+    if "cooldown_share" in given.get("pretrain", {}) and keys["trunk_share"]:
+        raise UserError("pretrain.cooldown_share needs trunk_share=0, which otherwise sets it.")
