@@ -17,6 +17,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from chesslm.config.hardware import RuntimeSettings
+from chesslm.config.training import PretrainSettings, RlSettings, SftSettings
 from chesslm.model import memory, parallel, transformer
 from chesslm.model.batch import Batch, Group
 from chesslm.model.runtime import Runtime
@@ -26,16 +27,17 @@ from chesslm.sampling.decoder import PAGE_SIZE, Capacity, Decoder
 from chesslm.train.optimizers import build_optimizers
 
 CASES = [("pretrain", False), ("pretrain", True), ("sft", False), ("sft", True), ("rl", False)]
+NEEDS = {"pretrain": PretrainSettings.needs, "sft": SftSettings.needs, "rl": RlSettings.needs}
 # A group's prefix, its number of rows and their length.
 GROUPS = {"pretrain": (0, 1, 256), "sft": (300, 1, 700), "rl": (300, 8, 100)}
 
 
 def peak_bytes(shape: Architecture, stage: str, ranks: int, fsdp: bool, card_bytes: int) -> int:
     runtime = Runtime(RuntimeSettings(device="cpu", precision="bf16"))
-    spare = memory.spare_bytes(shape, stage, ranks, fsdp, card_bytes)
+    spare = memory.spare_bytes(shape, NEEDS[stage], ranks, fsdp, card_bytes)
     prefix, rows, length = GROUPS[stage]
     group = Group(np.zeros(prefix), [np.zeros(length + 1)] * rows)
-    batch = Batch([group] * max(1, memory.micro_tokens(shape, stage, spare) // group.size))
+    batch = Batch([group] * max(1, memory.micro_tokens(shape, NEEDS[stage], spare) // group.size))
 
     # Tracing is slow, and every layer after the third adds the same.
     three, four = (
@@ -101,8 +103,8 @@ def main() -> None:
     shape, ranks, card = SIZES[arguments.size], arguments.ranks, int(arguments.gigabytes * 1e9)
     peaks = []
     for stage, fsdp in CASES:
-        spare = memory.spare_bytes(shape, stage, ranks, fsdp, card)
-        tokens = memory.micro_tokens(shape, stage, spare)
+        spare = memory.spare_bytes(shape, NEEDS[stage], ranks, fsdp, card)
+        tokens = memory.micro_tokens(shape, NEEDS[stage], spare)
         peaks.append(peak_bytes(shape, stage, ranks, fsdp, card))
         name = f"{stage} with FSDP" if fsdp else stage
         print(f"{name}: {peaks[-1] / 1e9:.1f} GB at micro_tokens={tokens}", flush=True)

@@ -1,6 +1,6 @@
 """Settings shared by every command that runs a model. See `conf/_runtime.yaml`. Also `doctor`'s."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator
 
@@ -29,7 +29,18 @@ Size = Annotated[str, BeforeValidator(_lower), AfterValidator(_known_size)]
 Part = Annotated[str, BeforeValidator(_lower), AfterValidator(_known_part)]
 
 
+class Needs(NamedTuple):
+    """What a command does with its model. Its fast paths and memory budgets follow from this."""
+
+    trains: bool = False
+    samples: bool = True
+    has_prompts: bool = True  # or else each text stands alone
+    validates: bool = False  # in fp32, whatever the precision
+
+
 class RuntimeSettings(Settings):
+    needs: ClassVar[Needs] = Needs()
+
     device: Annotated[Literal["auto", "cpu", "cuda"], OPERATIONAL] = "auto"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     compile: Annotated[bool | None, OPERATIONAL] = None

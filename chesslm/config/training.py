@@ -24,7 +24,7 @@ from chesslm.config.fields import (
     Temperature,
     TrackedSettings,
 )
-from chesslm.config.hardware import RuntimeSettings, Size
+from chesslm.config.hardware import Needs, RuntimeSettings, Size
 from chesslm.model.sizes import DEFAULT_SIZE, SIZES, Architecture
 
 _PROFILED_STEPS = 3  # for profile=true
@@ -83,6 +83,8 @@ class TrainSettings(TrackedSettings, RuntimeSettings):
 
 
 class PretrainSettings(TrainSettings):
+    needs = Needs(trains=True, samples=False, has_prompts=False, validates=True)
+
     games: Input
     init: OptionalInput
     model: Size | None
@@ -141,6 +143,8 @@ class PretrainSettings(TrainSettings):
 
 
 class SftSettings(TrainSettings):
+    needs = Needs(trains=True, samples=False)
+
     init: Input
     traces: Input
     epochs: Count
@@ -161,6 +165,8 @@ class SftSettings(TrainSettings):
 
 
 class RlSettings(TrainSettings):
+    needs = Needs(trains=True)
+
     init: Input
     puzzles: Input
     steps: Annotated[Count, GROWS]

@@ -14,10 +14,12 @@ from chesslm.config.fields import (
     WriterSettings,
     with_hub_name,
 )
-from chesslm.config.hardware import RuntimeSettings
+from chesslm.config.hardware import Needs, RuntimeSettings
 
 
 class ImportSettings(WriterSettings, RuntimeSettings):
+    needs = Needs(validates=True)
+
     input: OptionalInput
     hub: Annotated[str | None, PATH]
     revision: Annotated[str | None, PATH]

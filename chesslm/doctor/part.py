@@ -1,6 +1,5 @@
 """One part of a checkup. It runs as `python -m chesslm.doctor.part NAME KEYS RESULT_FILE`."""
 
-import copy
 import json
 import logging
 import platform
@@ -13,7 +12,7 @@ from typing import Any
 import torch
 
 from chesslm import commands
-from chesslm.config.hardware import RuntimeSettings
+from chesslm.config.hardware import Needs, RuntimeSettings
 from chesslm.doctor import workloads
 from chesslm.model.runtime import Runtime, memory_advice
 from chesslm.model.sizes import SIZES
@@ -98,8 +97,8 @@ def run_stages(keys: dict[str, Any]) -> Figures:
 
 def _differences_from_the_cpu(runtime: Runtime) -> list[str]:
     """The self-check trusts the device's plain path in fp32, so that is checked here."""
-    small = copy.copy(runtime)
-    small.stage, small.settings = "rl", runtime.settings.model_copy(update={"micro_tokens": 1024})
+    small = Runtime(runtime.settings.model_copy(update={"micro_tokens": 1024}))
+    small.needs = Needs(trains=True)
     strays = PathProbe(SIZES["32m"], small).strays_from_the_cpu()
     return [
         f"The plain path's {name} and the CPU's differ by {stray.error:.2g}."

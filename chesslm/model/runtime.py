@@ -8,14 +8,12 @@ from dataclasses import dataclass
 import torch
 
 from chesslm.config.hardware import RuntimeSettings
-from chesslm.config.training import PretrainSettings, RlSettings, SftSettings
 from chesslm.model import memory
 from chesslm.model.sizes import Architecture
 from chesslm.utils import ranks
 from chesslm.utils.errors import UserError
 
 _TASKS_PER_GPU = "CHESSLM_TASKS_PER_GPU"  # set by a study's launcher, for a node that has a GPU
-_STAGES = {PretrainSettings: "pretrain", SftSettings: "sft", RlSettings: "rl"}
 
 
 @dataclass(frozen=True)
@@ -33,8 +31,7 @@ CPU_PACING = Pacing(steps_per_sync=1, shrink_below=0.9, wave_rollouts=512)
 
 class Runtime:
     def __init__(self, settings: RuntimeSettings) -> None:
-        self.settings = settings
-        self.stage = _STAGES.get(type(settings), "eval")  # to a device, all the others are alike
+        self.settings, self.needs = settings, settings.needs
         self.is_sharded = getattr(settings, "fsdp", False) and ranks.world_size() > 1
         was_given_one = _TASKS_PER_GPU in os.environ and settings.device == "auto"
         if (settings.device == "cuda" or was_given_one) and not torch.cuda.is_available():
@@ -61,7 +58,7 @@ class Runtime:
         """The fast paths to try. Each runs only if it passes the self-check."""
         settings = self.settings
         has_kernels = self.is_gpu and settings.kernels
-        decodes = has_kernels and self.stage in ("rl", "eval")
+        decodes = has_kernels and self.needs.samples
         is_plain_cpu = not self.is_gpu and self.precision == "fp32" and not self.is_sharded
         is_wanted = {
             "cpu_kernels": is_plain_cpu and settings.kernels,
@@ -86,7 +83,7 @@ class Runtime:
             return self.settings.micro_tokens
         if not self.is_gpu:
             return 2048  # activations stay in the CPU's cache
-        return memory.micro_tokens(shape, self.stage, self._spare_bytes(shape), self.dtype.itemsize)
+        return memory.micro_tokens(shape, self.needs, self._spare_bytes(shape), self.dtype.itemsize)
 
     def cache_tokens(self, shape: Architecture) -> int:
         """Tokens that the sampler's KV cache may hold."""
@@ -99,7 +96,7 @@ class Runtime:
     def _spare_bytes(self, shape: Architecture) -> int:
         sharing = int(os.environ.get(_TASKS_PER_GPU, "1"))
         total = torch.cuda.get_device_properties(self.device).total_memory // sharing
-        return memory.spare_bytes(shape, self.stage, ranks.world_size(), self.is_sharded, total)
+        return memory.spare_bytes(shape, self.needs, ranks.world_size(), self.is_sharded, total)
 
 
 @contextmanager

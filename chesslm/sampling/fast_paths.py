@@ -1,7 +1,6 @@
 """No fast path runs before it has matched the plain one, on this device and at this shape."""
 
 import logging
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -15,6 +14,7 @@ from chesslm.utils import ranks
 from chesslm.utils.errors import UserError
 
 log = logging.getLogger(__name__)
+_ORDER = ("cpu_kernels", "flash_attention", "decode_kernel", "compile", "cuda_graphs")
 
 
 class Finding(NamedTuple):
@@ -30,7 +30,7 @@ def speed_up(model: Transformer, runtime: Runtime) -> None:
     if not _suited(model.shape, runtime):
         return
     tokens = runtime.micro_tokens(model.shape)
-    use = runtime.stage, runtime.is_sharded, runtime.wanted_paths
+    use = runtime.needs, runtime.is_sharded, runtime.wanted_paths
     key = model.shape, runtime.device, runtime.dtype, tokens, use
     if key not in _findings:
         with memory_advice("micro_tokens", tokens):
@@ -56,7 +56,7 @@ def examine(shape: Architecture, runtime: Runtime) -> Finding:
         return Finding(wanted, {})
     sound: frozenset[str] = frozenset()
     faults = {}
-    for path in _in_order(wanted):
+    for path in sorted(wanted, key=_ORDER.index):
         if path == "cuda_graphs" and "decode_kernel" not in sound:
             faults[path] = "It needs decode_kernel."
         elif fault := _fault(probe, sound | {path}):
@@ -68,11 +68,6 @@ def examine(shape: Architecture, runtime: Runtime) -> Finding:
 
 def _suited(shape: Architecture, runtime: Runtime) -> frozenset[str]:
     return runtime.wanted_paths if cpu.can_run(shape) else runtime.wanted_paths - {"cpu_kernels"}
-
-
-def _in_order(paths: frozenset[str]) -> Iterator[str]:
-    order = ("cpu_kernels", "flash_attention", "decode_kernel", "compile", "cuda_graphs")
-    return (path for path in order if path in paths)
 
 
 def _fault(probe: PathProbe, paths: frozenset[str]) -> str | None:

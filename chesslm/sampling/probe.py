@@ -14,8 +14,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from chesslm.config.training import PretrainSettings
-from chesslm.config.transfer import ImportSettings
 from chesslm.model.batch import Batch, Group, within_budget
 from chesslm.model.runtime import Runtime
 from chesslm.model.sizes import Architecture
@@ -58,8 +56,6 @@ class PathProbe:
         # A whole micro-batch, since compilers choose other kernels for large tensors.
         self.tokens = runtime.micro_tokens(shape)
         self.longest = min(1024, max(16, self.tokens // 8))
-        self.has_gradients = runtime.stage != "eval"
-        self.validates = isinstance(runtime.settings, PretrainSettings | ImportSettings)  # in fp32
         self.groups = self._ragged_groups()
 
     def strays(self, paths: frozenset[str]) -> dict[str, Stray]:
@@ -69,12 +65,12 @@ class PathProbe:
         exact, rounded = self._references
         found = self.scores(model, [self.groups], is_exact=False)
         strays = {name: _stray(found[name], exact[name], rounded[name]) for name in found}
-        if self.validates and self.runtime.precision != "fp32":
+        if self.runtime.needs.validates and self.runtime.precision != "fp32":
             with torch.no_grad():
                 found_N = model(Batch(self.groups).to(self.runtime.device))
             exact_N = exact["log-probabilities"]
             strays["log-probabilities in fp32"] = _stray(found_N, exact_N, exact_N)
-        if self.runtime.stage in ("rl", "eval"):
+        if self.runtime.needs.samples:
             strays["sampled log-probabilities"] = self._sampling(model)
         return strays
 
@@ -88,7 +84,7 @@ class PathProbe:
     def scores(
         self, model: Transformer, micro_batches: Sequence[Sequence[Group]], is_exact: bool
     ) -> dict[str, Tensor]:
-        """Log-probabilities, and for a stage that trains, the gradient of every weight."""
+        """Log-probabilities, and for a command that trains, the gradient of every weight."""
         device = model.embedding.weight.device
         if self.runtime.is_sharded and not is_exact:
             model = copy.deepcopy(model)
@@ -100,7 +96,7 @@ class PathProbe:
         trained, scored = [], []
         for groups in micro_batches:
             batch = Batch(groups).to(device)
-            if self.has_gradients:
+            if self.runtime.needs.trains:
                 with torch.enable_grad():
                     with precision:
                         logprob_N = model(batch)
@@ -109,7 +105,7 @@ class PathProbe:
             with torch.no_grad(), precision:  # compiled apart from the pass above
                 scored.append(model(batch))
         found = {"log-probabilities": torch.cat(scored)}
-        if self.has_gradients:
+        if self.runtime.needs.trains:
             found["log-probabilities in training"] = torch.cat(trained)
             for name, weight in model.named_parameters():
                 assert weight.grad is not None, f"{name} has no gradient"
@@ -166,7 +162,7 @@ class PathProbe:
         while tokens < self.tokens or len(groups) < 3:
             # In turn: long answers to a prompt, a lone text, and short answers.
             rows, longest = [(4, self.longest), (1, self.longest), (8, 4)][len(groups) % 3]
-            has_prefix = self.runtime.stage != "pretrain" and rows > 1
+            has_prefix = self.runtime.needs.has_prompts and rows > 1
             prefix = text(self.longest) if has_prefix else ()
             groups.append(Group(prefix, [text(longest) for _ in range(rows)]))
             tokens += groups[-1].size

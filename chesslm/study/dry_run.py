@@ -122,8 +122,9 @@ def _row(graph: Graph, plans: list[NodePlan], timing: Timing) -> dict[str, str]:
     for plan in pack:
         if shape := plan.cost.shape:
             fsdp = plan.node.keys.get("fsdp", False)
-            device_bytes += memory.least_device_bytes(shape, plan.stage, plan.devices or 1, fsdp)
-            host_bytes += memory.host_bytes(shape, plan.stage, wanted.gpus or 1)
+            needs = commands.settings_class(plan.stage).needs
+            device_bytes += memory.least_device_bytes(shape, needs, plan.devices or 1, fsdp)
+            host_bytes += memory.host_bytes(shape, wanted.gpus or 1)
     problems = []
     if graph.settings.site and longest > wanted.limit_seconds():
         resumes = commands.settings_class(first.node.command).saves_progress

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from chesslm.config.hardware import RuntimeSettings
+from chesslm.config.training import RlSettings
 from chesslm.model import flash
 from chesslm.model.runtime import Runtime
 from chesslm.model.sizes import Architecture
@@ -59,7 +60,7 @@ def lack_triton(patch):
 def test_only_the_faulty_path_is_left_out(plant, faults, monkeypatch):
     plant(monkeypatch)
     runtime = Runtime(RuntimeSettings(**KEYS))
-    runtime.stage = "rl"
+    runtime.needs = RlSettings.needs
     finding = fast_paths.examine(Architecture(2, 64, 96, 4, 2, head_size=32), runtime)
     assert finding.sound == GPU_PATHS - faults.keys()
     assert all(words in finding.faults[path] for path, words in faults.items())
