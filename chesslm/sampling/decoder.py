@@ -3,16 +3,15 @@
 import dataclasses
 import functools
 import gc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from chesslm.model.batch import Batch, Group, Tokens, within_budget
 from chesslm.model.runtime import Runtime
-from chesslm.model.transformer import Attention, Linear, Transformer
+from chesslm.model.transformer import Linear, Transformer
 
 PAGE_SIZE = 64
 SPARE_PAGE = 0  # where rows that only pad a batch write
@@ -48,32 +47,6 @@ class Decoder:
     def load_weights(self, model: Transformer) -> None:
         for name, weight in self.twin.named_parameters():
             weight.copy_(model.get_parameter(name))
-
-    def prefill(
-        self,
-        model: Transformer,
-        runtime: Runtime,
-        prefixes: Sequence[Tokens],
-        first_page_P: np.ndarray,
-    ) -> None:
-        """Store each prefix in consecutive pages."""
-
-        def store(
-            attend: Attention, page_N: Tensor, place_N: Tensor, layer: int, *qkv: Tensor
-        ) -> Tensor:
-            for stored_SHTD, new_NHD in zip(self.cache[layer], qkv[1:], strict=True):
-                stored_SHTD[page_N, :, place_N] = new_NHD
-            return attend(layer, *qkv)
-
-        filled = [p for p, prefix in enumerate(prefixes) if len(prefix)]
-        lengths = (len(prefixes[p]) for p in filled)
-        for run in within_budget(filled, lengths, runtime.micro_tokens(model.shape)):
-            batch = Batch([Group(prefixes[p], []) for p in run]).to(runtime.device)
-            first_N = torch.from_numpy(first_page_P[run].repeat(batch.prefix_lengths))
-            page_N = first_N.to(runtime.device) + batch.positions_N // PAGE_SIZE
-            place_N = batch.positions_N % PAGE_SIZE
-            attend = functools.partial(store, model.attention(batch), page_N, place_N)
-            model.states(batch.tokens_N, batch.positions_N, attend, outputs=0)
 
     def seat(self, table_BS: np.ndarray, prefix_length_B: np.ndarray) -> None:
         """Say which pages each row reads. All further rows are empty."""

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -31,7 +32,7 @@ class KvCache:
         row_length: int,
     ) -> None:
         shape, device = model.shape, runtime.device
-        self.group_size = group_size
+        self.group_size, self.has_cpu_kernel = group_size, "cpu_kernels" in model.fast_paths
         lengths_P = torch.tensor([len(prefix) for prefix in prefixes], device=device)
         # A multiple of 8 keeps matrix products on a GPU's tensor cores.
         longest = 8 * (max(map(len, prefixes)) // 8 + 1)
@@ -43,26 +44,17 @@ class KvCache:
         self.prefixes = keys_and_values(len(prefixes), longest)
         self.rows = keys_and_values(rows, row_length)
         self.prefix_bias_PT = _MASKED * (torch.arange(longest, device=device) >= lengths_P[:, None])
-        self._prefill(model, runtime, prefixes)
-
-    def _prefill(self, model: Transformer, runtime: Runtime, prefixes: Sequence[Tokens]) -> None:
-        def store(
-            attend: Attention, place: tuple[Tensor, Tensor], layer: int, *qkv: Tensor
-        ) -> Tensor:
-            for stored_PHTD, new_NHD in zip(self.prefixes[layer], qkv[1:], strict=True):
-                stored_PHTD[place[0], :, place[1]] = new_NHD
-            return attend(layer, *qkv)
-
-        budget = runtime.micro_tokens(model.shape)
-        for run in within_budget(range(len(prefixes)), map(len, prefixes), budget):
-            batch = Batch([Group(prefixes[i], []) for i in run]).to(runtime.device)
-            prompt_N = torch.tensor(run).repeat_interleave(torch.tensor(batch.prefix_lengths))
-            place = prompt_N.to(runtime.device), batch.positions_N
-            attend = functools.partial(store, model.attention(batch), place)
-            model.logits(batch.tokens_N, batch.positions_N, attend, outputs=0)
+        # To `prefill`, each prefix has one page that is long enough for it.
+        prefill(model, runtime, prefixes, self.prefixes, np.arange(len(prefixes)))
 
     def attention(self, seat_B: Tensor, cursor_B: Tensor, prompts: int, span: int) -> Attention:
         """Attention for one new token a row, over the first `prompts` and `span` positions."""
+        if self.has_cpu_kernel:
+            from chesslm.model.cpu.decoding import cached_attention  # Numba is slow to import
+
+            prompt_B = seat_B // self.group_size
+            length_P = (self.prefix_bias_PT[:prompts] == 0).sum(dim=1)
+            return cached_attention(self.prefixes, self.rows, prompt_B, length_P, cursor_B)
         row_B = torch.arange(len(seat_B), device=seat_B.device)
         row_bias_BT = _MASKED * (torch.arange(span, device=seat_B.device) > cursor_B[:, None])
         seats = prompts * self.group_size
@@ -96,6 +88,32 @@ class KvCache:
         for layer in self.prefixes:
             layer[:, target] = layer[:, source]
         self.prefix_bias_PT[target] = self.prefix_bias_PT[source]
+
+
+def prefill(
+    model: Transformer,
+    runtime: Runtime,
+    prefixes: Sequence[Tokens],
+    cache: Tensor,
+    first_page_P: np.ndarray,
+) -> None:
+    """Store each prefix in consecutive pages of a cache: (layers, 2, pages, KV heads, T, D)."""
+
+    def store(attend: Attention, place: tuple[Tensor, Tensor], layer: int, *qkv: Tensor) -> Tensor:
+        for stored_SHTD, new_NHD in zip(cache[layer], qkv[1:], strict=True):
+            stored_SHTD[place[0], :, place[1]] = new_NHD
+        return attend(layer, *qkv)
+
+    page_size = cache.shape[4]
+    filled = [p for p, prefix in enumerate(prefixes) if len(prefix)]
+    lengths = (len(prefixes[p]) for p in filled)
+    for run in within_budget(filled, lengths, runtime.micro_tokens(model.shape)):
+        batch = Batch([Group(prefixes[p], []) for p in run]).to(runtime.device)
+        first_N = torch.from_numpy(first_page_P[run].repeat(batch.prefix_lengths))
+        page_N = first_N.to(runtime.device) + batch.positions_N // page_size
+        place = page_N, batch.positions_N % page_size
+        attend = functools.partial(store, model.attention(batch), place)
+        model.states(batch.tokens_N, batch.positions_N, attend, outputs=0)
 
 
 def _attend_part(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:

@@ -10,6 +10,7 @@ from torch import Tensor
 from chesslm.model.runtime import Runtime
 from chesslm.model.transformer import Transformer
 from chesslm.sampling.decoder import PAGE_SIZE, SPARE_PAGE, Capacity, decoder_for
+from chesslm.sampling.kv_cache import prefill
 from chesslm.sampling.wave import Wave
 
 # A rollout starts only if there is room for this share of its token limit.
@@ -24,7 +25,7 @@ def decode_in_pages(model: Transformer, runtime: Runtime, wave: Wave) -> None:
     pages = PageTable(prefix_length_P, wave.request_R, wave.max_tokens + 1, most_rows, budget)
     needed = Capacity(pages.count, most_rows, pages.table_RS.shape[1])
     decoder = decoder_for(model, runtime, needed, budget)
-    decoder.prefill(model, runtime, wave.prefixes, pages.first_page_P)
+    prefill(model, runtime, wave.prefixes, decoder.cache, pages.first_page_P)
 
     def logits(token_B: Tensor, cursor_B: Tensor) -> Tensor:
         return model.read_out(decoder.states(token_B, cursor_B))

@@ -66,12 +66,7 @@ class _FixedRows:
         spare = runtime.cache_tokens(model.shape) - len(lengths_P) * lengths_P.max()
         rows = int(np.clip(spare // self.row_length, 1, len(wave.request_R)))
         group_size = int(wave.member_R.max()) + 1
-        cache_class = KvCache
-        if "cpu_kernels" in model.fast_paths:
-            from chesslm.model.cpu.decoding import CpuKvCache  # Numba is slow to import
-
-            cache_class = CpuKvCache
-        self.cache = cache_class(model, runtime, wave.prefixes, group_size, rows, self.row_length)
+        self.cache = KvCache(model, runtime, wave.prefixes, group_size, rows, self.row_length)
         self.slot_requests = np.arange(len(lengths_P))  # whose prefix each cache slot holds
         self.row_rollouts = np.arange(rows)
         self.next_rollout = rows

@@ -8,24 +8,20 @@ from chesslm.model.cpu.kernels import kernel, prange
 from chesslm.model.cpu.tiles import MASKED, TILE, multiply, new_tile, softmax, transpose
 from chesslm.model.cpu.vectors import LANES, broadcast, full, load, store, total
 from chesslm.model.transformer import Attention
-from chesslm.sampling.kv_cache import KvCache
 from chesslm.utils.jit import called, compiled
 
 
-class CpuKvCache(KvCache):
-    def attention(self, seat_B: Tensor, cursor_B: Tensor, prompts: int, span: int) -> Attention:
-        prompt_B = seat_B // self.group_size
-        length_P = (self.prefix_bias_PT[:prompts] == 0).sum(dim=1)
+def cached_attention(
+    prefixes: Tensor, rows: Tensor, prompt_B: Tensor, length_P: Tensor, cursor_B: Tensor
+) -> Attention:
+    """Both caches are (layers, keys and values, prompts or rows, KV heads, positions, D)."""
 
-        def attend(layer: int, query_BHD: Tensor, key_BHD: Tensor, value_BHD: Tensor) -> Tensor:
-            attended_BHD = torch.zeros_like(query_BHD)
-            caches = self.prefixes[layer], self.rows[layer]
-            _attend(
-                query_BHD, key_BHD, value_BHD, *caches, prompt_B, length_P, cursor_B, attended_BHD
-            )
-            return attended_BHD
+    def attend(layer: int, *qkv: Tensor) -> Tensor:
+        attended_BHD = torch.zeros_like(qkv[0])
+        _attend(*qkv, prefixes[layer], rows[layer], prompt_B, length_P, cursor_B, attended_BHD)
+        return attended_BHD
 
-        return attend
+    return attend
 
 
 @called
