@@ -1,11 +1,14 @@
 """Which version of chesslm's code made a folder, or each stretch of its steps."""
 
+import contextlib
 import functools
 from pathlib import Path
 
 import chesslm
 from chesslm.store.contract import CodeSpan, read_manifest
+from chesslm.store.user_code import syntax_digest
 from chesslm.utils import files
+from chesslm.utils.caches import temporary_cache
 
 
 @functools.cache
@@ -14,8 +17,14 @@ def code_version() -> str:
     # Only a wheel has these two inside the package, and they hold no code.
     sources = sorted(root.rglob("*.py"))
     sources = [path for path in sources if path.relative_to(root).parts[0] not in ("conf", "slurm")]
-    hashes = [files.sha256_of_file(path) for path in sources]
-    return f"{chesslm.__version__}+{files.sha256_of_json(hashes)[:12]}"
+    # Every command asks, and parsing takes over a second, so the answer is kept for these bytes.
+    kept = temporary_cache() / files.sha256_of_json(list(map(files.sha256_of_file, sources)))
+    digest = kept.read_text() if kept.exists() else ""  # also empty while another rank writes it
+    if not digest:
+        digest = files.sha256_of_json(list(map(syntax_digest, sources)))[:12]
+        with contextlib.suppress(OSError):
+            kept.write_text(digest)
+    return f"{chesslm.__version__}+{digest}"
 
 
 def read_history(folder: Path) -> list[CodeSpan]:

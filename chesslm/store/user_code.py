@@ -1,9 +1,10 @@
-"""The files behind a user's function: hashed to notice an edit, and copied for a cluster's jobs."""
+"""Code as syntax trees, hashed to notice an edit. Also the files behind a user's function."""
 
 import ast
 import importlib.util
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from chesslm.utils import files, plugins
 from chesslm.utils.errors import UserError
@@ -33,6 +34,7 @@ class UserCode:
         while waiting:
             path = waiting.pop()
             used = _reached(_parse(path), wanted[path])
+            # Not `_as_json`: stored folders hold the hash of this text, and must still match it.
             code[path] = [ast.unparse(each) for each in used]
             names = wanted[path].union(*map(_mentioned, used))
             for other in self._imported_by(path, used) - {path}:
@@ -55,6 +57,27 @@ class UserCode:
             return False
         spec = importlib.util.find_spec(top.stem)  # a library of the same name comes first
         return bool(spec and Path(spec.origin or self.root / top).is_relative_to(self.root / top))
+
+
+def syntax_digest(path: Path) -> str:
+    """Comments, docstrings and formatting do not count, and nor does the version of Python."""
+    return files.sha256_of_json(_as_json(_parse(path)))
+
+
+def _as_json(node: Any) -> Any:
+    """Without empty fields, which new Pythons add. `ast.dump` and `ast.unparse` vary among them."""
+    if isinstance(node, list):
+        return [_as_json(each) for each in node if not _does_nothing(each)]
+    if not isinstance(node, ast.AST):
+        return ascii(node)
+    if isinstance(node, ast.JoinedStr):  # early 3.12 puts empty strings among an f-string's parts
+        node = ast.JoinedStr([part for part in node.values if getattr(part, "value", None) != ""])
+    fields = {name: _as_json(value) for name, value in ast.iter_fields(node) if value is not None}
+    return [type(node).__name__, {name: value for name, value in fields.items() if value}]
+
+
+def _does_nothing(node: Any) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
 
 
 def _parse(path: Path) -> list[ast.stmt]:
