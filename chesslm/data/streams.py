@@ -121,13 +121,8 @@ def _of_first_kind(holder: Path, names: list[Name], kinds: Sequence[Suffixes]) -
 
 
 def _is_of_kind(path: PurePath, suffixes: Suffixes) -> bool:
-    name = path.name.lower()
-    if name.startswith("."):
-        return False
-    if name.endswith(_COMPRESSED):
-        name = name.rpartition(".")[0]
-        return "." not in name or name.endswith(suffixes)
-    return name.endswith((*suffixes, ".zip"))
+    may_hold_any_kind = "" if path.suffix.lower() in _COMPRESSED else ".zip"  # dump.gz, or a.zip
+    return not path.name.startswith(".") and suffix_of(path) in (*suffixes, may_hold_any_kind)
 
 
 def _zstd_chunks(file: Any) -> Iterator[bytes]:

@@ -110,9 +110,7 @@ def _differences_from_the_cpu(runtime: Runtime) -> list[str]:
 def _matmul_speed(runtime: Runtime) -> float:
     side = 8192 if runtime.is_gpu else 1024
     matrix = torch.randn(side, side, device=runtime.device, dtype=runtime.dtype)
-    return (
-        2 * side**3 / min(workloads.seconds_of(lambda: matrix @ matrix, runtime) for _ in range(5))
-    )
+    return 2 * side**3 / min(workloads.seconds_of(lambda: matrix @ matrix) for _ in range(5))
 
 
 if __name__ == "__main__":

@@ -77,7 +77,7 @@ def time_pretraining(learner: Learner, scale: Scale) -> dict[str, float]:
         return Work(tokens, training_flops(shape.params, tokens), {"flops_with_attention": flops})
 
     with prefetching(batch_at, 1 + _MOST_STEPS) as fetch:
-        return _timed(take_step, learner, scale)
+        return _timed(take_step, scale)
 
 
 def time_sft(learner: Learner, scale: Scale) -> dict[str, float]:
@@ -102,7 +102,7 @@ def time_sft(learner: Learner, scale: Scale) -> dict[str, float]:
         return Work(tokens, training_flops(learner.model.shape.params, tokens), {})
 
     with prefetching(batch_at, 1 + _MOST_STEPS) as fetch:
-        return _timed(take_step, learner, scale)
+        return _timed(take_step, scale)
 
 
 def time_rl(learner: Learner, scale: Scale) -> dict[str, float]:
@@ -134,27 +134,27 @@ def time_rl(learner: Learner, scale: Scale) -> dict[str, float]:
         more = {"response_tokens": length_PG.float().mean().item()}
         return Work(tokens, flops, more | {"logprob_gap": metrics["logprob_gap"]})
 
-    return _timed(take_step, learner, scale)
+    return _timed(take_step, scale)
 
 
 TIMERS = {"pretrain": time_pretraining, "sft": time_sft, "rl": time_rl}
 
 
-def seconds_of(work: Callable[[], Any], runtime: Runtime) -> float:
+def seconds_of(work: Callable[[], Any]) -> float:
     started = time.perf_counter()
     work()
-    if runtime.is_gpu:
+    if torch.cuda.is_initialized():
         torch.cuda.synchronize()
     return time.perf_counter() - started
 
 
-def _timed(take_step: Callable[[int], Work], learner: Learner, scale: Scale) -> dict[str, float]:
+def _timed(take_step: Callable[[int], Work], scale: Scale) -> dict[str, float]:
     """Means for a step. The first is left out, since it allocates memory and captures graphs."""
     steps: list[Work] = []
-    seconds_of(lambda: take_step(0), learner.runtime)
+    seconds_of(lambda: take_step(0))
     seconds = 0.0
     while seconds < scale.seconds and len(steps) < _MOST_STEPS:
-        seconds += seconds_of(lambda: steps.append(take_step(1 + len(steps))), learner.runtime)
+        seconds += seconds_of(lambda: steps.append(take_step(1 + len(steps))))
     return {
         "step_seconds": seconds / len(steps),
         "tokens_per_second": sum(step.tokens for step in steps) / seconds,

@@ -23,8 +23,7 @@ class Learner:
     def __init__(self, model: Transformer, runtime: Runtime, settings: TrainSettings) -> None:
         self.model, self.runtime, self.settings = model, runtime, settings
         self.micro_tokens = runtime.micro_tokens(model.shape)
-        self.is_sharded = runtime.is_sharded
-        self.fabric = parallel.launch(runtime, self.is_sharded)
+        self.fabric = parallel.launch(runtime, runtime.is_sharded)
         # The model's forward pass, on the device and in mixed precision; the weights stay fp32.
         self.logprobs = self.fabric.setup_module(model)
         splits = runtime.is_gpu and ranks.world_size() > 1  # GPUs have the links for it
@@ -40,9 +39,9 @@ class Learner:
         total = torch.zeros((), device=self.runtime.device)
         # Ranks keep in step: one with less to do, or nothing, runs passes that add nothing.
         passes = max(1, *ranks.gather(len(micro_batches)))
+        can_wait = ranks.world_size() > 1 and not self.runtime.is_sharded
         for i in range(passes):
-            can_wait = ranks.world_size() > 1 and not self.is_sharded and i < passes - 1
-            with self.fabric.no_backward_sync(self.logprobs, enabled=can_wait):
+            with self.fabric.no_backward_sync(self.logprobs, enabled=can_wait and i < passes - 1):
                 loss = loss_of(micro_batches[i]) if i < len(micro_batches) else self._no_loss()
                 self.fabric.backward(loss * ranks.world_size())  # ranks' gradients are averaged
             total += loss.detach()
@@ -73,7 +72,7 @@ class Learner:
 
     def trained_model(self) -> Transformer:
         """A model that each rank can run alone."""
-        if not self.is_sharded:
+        if not self.runtime.is_sharded:
             return self.model
         with torch.device("meta"):
             model = Transformer(self.model.shape)

@@ -36,7 +36,7 @@ class TakeTurns(transformers.TrainerCallback):
     def on_step_end(self, *_: Any, **__: Any) -> None:
         self.times["trl"].append(time.perf_counter() - self.started)
         for name, step in self.our_steps.items():
-            self.times[name].append(workloads.seconds(step))
+            self.times[name].append(workloads.seconds_of(step))
 
 
 def run(precision: str) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """chesslm's side of the benchmarks: its real code on random tokens."""
 
 import statistics
-import time
 from collections.abc import Callable, Sequence
 from importlib import metadata
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 import torch
 
 from chesslm.doctor.workloads import build_learner as build_learner
+from chesslm.doctor.workloads import seconds_of
 from chesslm.domains.chess.rules.tokens import PRETRAIN_VOCAB_SIZE
 from chesslm.sampling.sampler import Request, sample
 from chesslm.tasks.policy import RolloutGroup
@@ -48,17 +48,9 @@ def rl_step(learner: Learner, prompts: list[list[int]], new_tokens: int) -> dict
     ]
 
 
-def seconds(work: Callable[[], Any]) -> float:
-    started = time.perf_counter()
-    work()
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
-    return time.perf_counter() - started
-
-
 def time_in_turn(works: dict[str, Callable[[], Any]], rounds: int) -> dict[str, float]:
     """Median seconds after one warm-up. Taking turns spreads any drift of the machine evenly."""
-    times = [{name: seconds(work) for name, work in works.items()} for _ in range(1 + rounds)]
+    times = [{name: seconds_of(work) for name, work in works.items()} for _ in range(1 + rounds)]
     return {name: statistics.median(each[name] for each in times[1:]) for name in works}
 
 
