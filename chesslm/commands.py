@@ -10,7 +10,6 @@ A key's value is the first of these that has one:
 """
 
 import contextlib
-import dataclasses
 import functools
 import logging
 from collections.abc import Sequence
@@ -26,12 +25,12 @@ from chesslm.config.hardware import DoctorSettings
 from chesslm.config.overrides import LIKE, NO_CONFIGS, UsersConfigs
 from chesslm.config.scoring import ShowSettings, VerifySettings
 from chesslm.config.spelling import escaped
-from chesslm.config.studies import DEFAULT_PRESET, StatusSettings, StudySettings
+from chesslm.config.studies import DEFAULT_PRESET, StatusSettings
 from chesslm.config.transfer import ExportSettings
 from chesslm.stages import core_command
 from chesslm.store import migrate
 from chesslm.store.contract import CONFIG, kind_of, read_config
-from chesslm.study.sections import refuse_unused, stage_sections, without_own_keys
+from chesslm.study.sections import refuse_unused, study_command, without_own_keys
 from chesslm.tasks import domains
 from chesslm.utils.errors import UserError
 
@@ -40,9 +39,8 @@ log = logging.getLogger(__name__)
 
 @functools.cache
 def table() -> dict[str, Command]:
-    study = core_command("study", StudySettings, "study.launch:study")
     found = [
-        dataclasses.replace(study, sections=stage_sections()),
+        study_command(),
         *stages.table().values(),
         core_command("plan", PlanSettings, "fit.plan:plan", "fit.plan:present"),
         core_command("show", ShowSettings, "show:show"),

@@ -1,5 +1,11 @@
 # Run a whole experiment: take a grid of models through pretraining, SFT and RL to a report.
-# study= picks a preset, which overrides these 
+# study= picks a preset, which overrides these defaults: demo (the default), ladder, matched, gpu,
+# paper, math, math_paper, or the path of a YAML file. If out= already holds a study, the keys that
+# you do not give keep that study's values.
+# A study is a graph of commands, called nodes. Pretraining uses a warmup-stable-decay (WSD)
+# schedule: all budgets of one size and seed share a run at a constant learning rate, the trunk,
+# and each branches from it for its own decay, the cooldown.
+
 out: out/study
 task: chess  # chess or math. For math, the next three keys take documents, problems and test problems
 games: null  # PGN files or a games folder; null: generate synthetic games by self-play

@@ -52,7 +52,7 @@ class StudySettings(WriterSettings):
     model_config = ConfigDict(extra="allow")  # a section for each domain's data commands
     is_index = True
 
-    preset: str | None  # the one that it began with
+    preset: str | None = None  # the one that it began with
     task: str
     games: OptionalInput
     puzzles: OptionalInput

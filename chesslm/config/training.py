@@ -27,7 +27,7 @@ from chesslm.config.fields import (
     TrackedSettings,
     ZeroIfNull,
 )
-from chesslm.config.hardware import RuntimeSettings, Size
+from chesslm.config.hardware import Needs, RuntimeSettings, Size
 from chesslm.model import recipe
 from chesslm.model.card import read_card
 from chesslm.model.sizes import DEFAULT_SIZE, SIZES, Architecture
@@ -96,6 +96,8 @@ class TrainSettings(TrackedSettings, RuntimeSettings):
 
 
 class PretrainSettings(TrainSettings):
+    needs = Needs(trains=True, samples=False, has_prompts=False, validates=True)
+
     games: Input
     init: OptionalInput
     model: Size | None
@@ -154,6 +156,8 @@ class PretrainSettings(TrainSettings):
 
 
 class SftSettings(TrainSettings):
+    needs = Needs(trains=True, samples=False)
+
     init: Input
     traces: Input
     epochs: Count | None
@@ -174,6 +178,8 @@ class SftSettings(TrainSettings):
 
 
 class RlSettings(TrainSettings):
+    needs = Needs(trains=True)
+
     init: Input
     puzzles: Input
     steps: Annotated[Count, GROWS]

@@ -1,19 +1,18 @@
 """One part of a checkup. It runs as `python -m chesslm.doctor.part NAME KEYS RESULT_FILE`."""
 
-import copy
 import json
 import logging
 import platform
 import sys
 import tempfile
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from chesslm import commands
-from chesslm.config.hardware import RuntimeSettings
+from chesslm import stages
+from chesslm.config.command import load_keys, merged, read_conf
+from chesslm.config.hardware import Needs, RuntimeSettings
 from chesslm.doctor import workloads
 from chesslm.model.runtime import Runtime, memory_advice
 from chesslm.model.sizes import SIZES
@@ -21,6 +20,7 @@ from chesslm.sampling import fast_paths
 from chesslm.sampling.probe import PathProbe
 from chesslm.store.contract import SUMMARIES, read_metrics
 from chesslm.study.graph import Graph
+from chesslm.study.sections import study_command, without_own_keys
 from chesslm.utils import files
 
 Figures = dict[str, Any]
@@ -80,17 +80,18 @@ def time_stage(stage: str, size: str, *, keys: dict[str, Any]) -> Figures:
 def run_stages(keys: dict[str, Any]) -> Figures:
     """A tiny study's commands, one after another. Compiling for each would take minutes."""
     keys = keys | {"compile": bool(keys["compile"])}
-    preset = resources.files("chesslm.conf") / "_doctor_study.yaml"
+    study = study_command()
+    tiny = merged(without_own_keys(study.default_keys()), load_keys(read_conf("_doctor_study")))
     paths: set[str] = set()
     gaps = []
     with tempfile.TemporaryDirectory() as folder:
-        graph = Graph(commands.parse("study", [f"study={preset}", f"out={folder}"]))
+        graph = Graph(study.with_keys(tiny | {"out": folder}))
         for node in (node for node in graph.nodes.values() if node.command not in SUMMARIES):
             print(node.name, flush=True)
-            settings = node.settings(graph.out)
+            settings = node.settings
             if isinstance(settings, RuntimeSettings):
                 settings = settings.model_copy(update=keys | {"wandb": "disabled"})
-            result = commands.execute(node.command, settings)
+            result = stages.execute(stages.table()[node.command], settings)
             paths.update((result or {}).get("fast_paths", []))
             gaps += [x["logprob_gap"] for x in read_metrics(settings.out) if "logprob_gap" in x]
     return {"logprob_gap": max(gaps), "fast_paths": sorted(paths)}
@@ -98,8 +99,8 @@ def run_stages(keys: dict[str, Any]) -> Figures:
 
 def _differences_from_the_cpu(runtime: Runtime) -> list[str]:
     """The self-check trusts the device's plain path in fp32, so that is checked here."""
-    small = copy.copy(runtime)
-    small.stage, small.settings = "rl", runtime.settings.model_copy(update={"micro_tokens": 1024})
+    small = Runtime(runtime.settings.model_copy(update={"micro_tokens": 1024}))
+    small.needs = Needs(trains=True)
     strays = PathProbe(SIZES["32m"], small).strays_from_the_cpu()
     return [
         f"The plain path's {name} and the CPU's differ by {stray.error:.2g}."
@@ -111,9 +112,7 @@ def _differences_from_the_cpu(runtime: Runtime) -> list[str]:
 def _matmul_speed(runtime: Runtime) -> float:
     side = 8192 if runtime.is_gpu else 1024
     matrix = torch.randn(side, side, device=runtime.device, dtype=runtime.dtype)
-    return (
-        2 * side**3 / min(workloads.seconds_of(lambda: matrix @ matrix, runtime) for _ in range(5))
-    )
+    return 2 * side**3 / min(workloads.seconds_of(lambda: matrix @ matrix) for _ in range(5))
 
 
 if __name__ == "__main__":

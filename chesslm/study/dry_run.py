@@ -30,11 +30,6 @@ class NodePlan(NamedTuple):
     def devices(self) -> int:
         return self.resources.nodes * self.resources.gpus
 
-    @property
-    def stage(self) -> str:
-        """For its memory. A command that only samples needs no more than RL."""
-        return self.node.command if self.node.command in ("pretrain", "sft") else "rl"
-
 
 def warn_if_corpus_is_small(graph: Graph) -> None:
     runs = [node.settings for node in graph.nodes.values() if node.command == "pretrain"]
@@ -121,8 +116,9 @@ def _row(graph: Graph, plans: list[NodePlan], timing: Timing) -> dict[str, str]:
     for plan in pack:
         if shape := plan.cost.shape:
             fsdp = getattr(plan.node.settings, "fsdp", False)
-            device_bytes += memory.least_device_bytes(shape, plan.stage, plan.devices or 1, fsdp)
-            host_bytes += memory.host_bytes(shape, plan.stage, wanted.gpus or 1)
+            needs = plan.node.settings.needs
+            device_bytes += memory.least_device_bytes(shape, needs, plan.devices or 1, fsdp)
+            host_bytes += memory.host_bytes(shape, wanted.gpus or 1)
     problems = []
     if graph.settings.site and longest > wanted.limit_seconds():
         resumes = first.node.settings.saves_progress

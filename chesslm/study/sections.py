@@ -1,8 +1,11 @@
 """A study takes each stage's keys under that stage's name, apart from those that it sets itself."""
 
+import dataclasses
+
 from chesslm import stages
 from chesslm.config.command import Command
 from chesslm.config.fields import Keys
+from chesslm.config.studies import StudySettings
 from chesslm.tasks import domains
 from chesslm.utils.errors import UserError
 
@@ -25,6 +28,11 @@ _INSTEAD = {
     "lr_from": "pick_rates",
     "analysis": "analyses",
 }
+
+
+def study_command() -> Command:
+    command = stages.core_command("study", StudySettings, "study.launch:study")
+    return dataclasses.replace(command, sections=stage_sections())
 
 
 def stage_sections() -> dict[str, Command]:

@@ -2,7 +2,6 @@
 
 import logging
 import math
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,20 +13,18 @@ from chesslm.config.training import SftSettings
 from chesslm.data.tables import read_parquet
 from chesslm.data.trace_store import TRACES, Example
 from chesslm.data.vocabulary import read_vocabulary
-from chesslm.eval import evaluate
-from chesslm.eval.scores import summarise
 from chesslm.model.batch import Batch, Group, within_budget
 from chesslm.model.card import SftSpent
 from chesslm.model.runtime import Runtime
 from chesslm.model.sizes import training_flops
 from chesslm.model.weights import load_model, save_model
 from chesslm.store.contract import read_manifest, read_result
-from chesslm.store.moved import find_input
 from chesslm.store.result_fields import SftResult
 from chesslm.store.writer import Folder
 from chesslm.tasks.choosing import still_held_out
-from chesslm.tasks.policy import Policy, Sampling, task_of, token_limit
+from chesslm.tasks.policy import task_of
 from chesslm.train import debugging
+from chesslm.train.format_check import measure_format
 from chesslm.train.learner import Learner
 from chesslm.train.loop import Metrics, prefetching, train
 from chesslm.train.optimizers import cosine, warm_up
@@ -38,7 +35,6 @@ from chesslm.utils import ranks
 from chesslm.utils.errors import UserError
 
 _ROOM_TO_THINK = 1.25  # times the longest trace, so that RL may lengthen them
-_PUZZLES_CHECKED = 256  # from each source
 _MOST_DROPPED = 0.01  # share of the traces
 log = logging.getLogger(__name__)
 
@@ -100,8 +96,9 @@ def finetune(settings: SftSettings, folder: Folder) -> SftResult:
     with prefetching(micro_batches, steps) as fetch:
         train(learner, folder, steps, take_step, {}, pretraining=card.pretraining.to_json())
 
-    policy = Policy(learner.trained_model(), card, runtime)
-    malformed_rate = None if settings.overfit else measure_format(policy, settings.traces)
+    model = learner.trained_model()
+    sha256 = save_model(folder.path, model, card)
+    malformed_rate = None if settings.overfit else measure_format(model, card, settings)
     trouble = _trouble(settings, malformed_rate, len(stored) - len(kept), len(stored))
     params = card.pretraining.params
     result: SftResult = {
@@ -118,21 +115,9 @@ def finetune(settings: SftSettings, folder: Folder) -> SftResult:
         "precision": runtime.precision,
         "fast_paths": runtime.fast_paths(),
         "synthetic": card.synthetic,
-        "weights_sha256": save_model(folder.path, policy.model, card),
+        "weights_sha256": sha256,
     }
     return debugging.marked(settings, result)
-
-
-def measure_format(policy: Policy, traces: Path) -> float | None:
-    """The share of responses to validation puzzles that cannot be read, or that never end."""
-    puzzles = find_input(traces, "puzzles")
-    if not puzzles or not read_result(puzzles)["val"]:
-        log.warning("The format was not checked: %s has no validation puzzles to hand.", traces)
-        return None
-    problems = policy.load_problems(puzzles, "val", _PUZZLES_CHECKED)
-    sampling = Sampling(2, 1.0, token_limit([policy.card], problems))
-    summary = summarise(evaluate.score(policy, problems, sampling, seed=0))
-    return summary["malformed_rate"] + summary["truncated_rate"]
 
 
 def _trouble(
