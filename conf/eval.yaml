@@ -15,5 +15,5 @@ source: null  # score only the puzzles of this source, such as mined; null: all
 limit: null  # use at most this many puzzles from each source; null: all
 step: null  # for an rl folder: the step of a kept checkpoint, or all; null: the final model
 coverage_k: 64  # with step=all: the model before RL also gets pass@k at this k; null: it does not
-coverage_limit: 64  # for that, sample further on at most this many unsolved puzzles from each source; null: all
+coverage_limit: null  # for that, sample further on at most this many unsolved puzzles from each source; null: all
 seed: 0

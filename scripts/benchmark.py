@@ -13,10 +13,10 @@ from typing import Any
 BENCHMARKS = {
     "pgn": "PGN to shards, against the Rust reader, pgn-extract and python-chess",
     "pretrain": "tokens a second, against transformers' Qwen3",
-    "quick": "the quick study's training steps, against another install of chesslm",
     "recipe": "time to a fixed validation loss, against the paper's recipe",
     "rl": "a GRPO step, against TRL",
     "sample": "sampling, against transformers' generate",
+    "steps": "small models' training steps, against another install of chesslm",
 }
 
 

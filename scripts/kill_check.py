@@ -22,7 +22,7 @@ STAGES = {
     "puzzles": "puzzles mine=games mined=300 mate_shares=[1,0,0] max_history_tokens=120 workers=1",
     "pretrain": f"pretrain games=games model=100k tokens=2e4 batch_tokens=700 {TRAINING}"
     " val_tokens=1000",
-    "traces": "traces puzzles=puzzles format=answer wandb=disabled",
+    "traces": "traces puzzles=puzzles format=marked_answer wandb=disabled",
     "sft": f"sft init=pretrain traces=traces epochs=1 batch_examples=8 lr=3e-3 {TRAINING}",
     # With a KL term, every step has a gradient.
     "rl": f"rl init=sft puzzles=puzzles steps=9 prompts=6 kl_coef=0.1 {TRAINING}"

@@ -15,8 +15,7 @@ from typing import Any
 from unittest import mock
 
 import chesslm
-from chesslm import cli, commands
-from chesslm.config import algorithms, overrides
+from chesslm import cli, commands, stages
 from chesslm.model.sizes import SIZES, Architecture
 from chesslm.report import page
 from chesslm.study import launch as run
@@ -26,33 +25,26 @@ from chesslm.utils.errors import Interrupted
 
 ARCHIVE = Path(__file__).parents[1] / "tests" / "releases" / f"{chesslm.__version__}.tar.xz"
 _SMALL = (
-    "sizes=[100k] budgets=[2000] pretrain.batch_tokens=500 pretrain.warmup_tokens=500 "
-    "pretrain.val_tokens=600 traces.examples=8 rl.steps=1 rl.prompts=2 rl.max_new_tokens=8 "
+    "sizes=[100k] budgets=[2000] seeds=1 trunk_share=0.75 pretrain.batch_tokens=500 "
+    "pretrain.warmup_tokens=500 pretrain.val_tokens=600 traces.examples=8 rl.steps=1 rl.prompts=2 "
     "rl.eval_samples=2 eval.samples=2"
 )
 COMMANDS = [
     f"study {_SMALL} proposer.tokens=1000 corpus.games=90 corpus.val_share=0.05 "
     "puzzle_set.mined=24 puzzle_set.val_share=0.2 puzzle_set.test_share=0.2 "
     "pick_rates.sft=[1e-3,2e-3] analyses.policy=* analyze.samples=2 out=chess",
-    f"study study=math {_SMALL} per_size.100k.seeds=1 text.tokens=5000 text.vocab_size=300 "
+    f"study study=math {_SMALL} text.tokens=5000 text.vocab_size=300 "
     "text.val_share=0.1 problems.problems=40 out=math",
     "export init=chess/rl/100k-2k-s0 scores=chess/eval/100k-2k-s0-1-test out=export",
     "import input=export out=import",
     "doctor parts=sft/100k out=doctor",
     "fit input=runs.csv out=fit",
     "plan input=fit flops=1e14 out=plan",
-    "rl init=chess/sft/100k-2k-s0 puzzles=chess/puzzles steps=1 prompts=2 max_new_tokens=8 "
+    "rl init=chess/sft/100k-2k-s0 puzzles=chess/puzzles steps=1 prompts=2 "
     "reward=my_reward:short keep_optimizer=true out=rl",
     "rl branch=rl step=1 steps=2 algorithm=dapo sampling_rounds=2 out=branch",
     f"study {_SMALL} games=chess/games/clean puzzles=chess/puzzles target_losses=[4.38] "
-    "independent_seeds=true traces.format=marked_answer arms.rloo={rl.algorithm:rloo} out=matched",
-]
-# The other presets have had only a dry run, so their values may change.
-_STUDIES = ("demo", "quick", "laptop", "ladder", "matched", "reflection", "skills", "math")
-PRESETS = [
-    *(f"study study={name}" for name in _STUDIES),
-    *(f"rl algorithm={name}" for name in ("dr_grpo", "dapo", "rloo", "gspo", "cispo", "raft")),
-    "pretrain recipe=study",
+    "traces.format=marked_answer arms.rloo={rl.algorithm:rloo} out=matched",
 ]
 UNFINISHED = (
     "pretrain games=chess/games/clean init=chess/trunk/100k-1.5k-s0 tokens=3000 batch_tokens=500 "
@@ -69,15 +61,6 @@ def printed(line: str) -> str:
     with contextlib.redirect_stdout(io.StringIO()) as text:
         cli.run(line.split())
     return text.getvalue()
-
-
-def values_of(line: str) -> dict[str, Any]:
-    """Each key's value for this command line. Some of RL's take theirs from its algorithm."""
-    command, *words = line.split()
-    values = overrides.resolve(command, commands.configure(command, words, overrides.NO_CONFIGS))
-    if command == "study":
-        return values | {"rl": algorithms.filled_in(values["rl"])}
-    return commands.settings_class(command).filled_in(values)
 
 
 def write_folders() -> None:
@@ -102,8 +85,7 @@ def write_folders() -> None:
     expected = {
         "commands": COMMANDS,
         "unfinished": UNFINISHED,
-        "keys": {name: values_of(name) for name in commands.table()},
-        "presets": {line: values_of(line) for line in PRESETS},
+        "keys": {name: each.default_keys() for name, each in commands.table().items()},
         "shown": {name: printed(f"show input={name}") for name in SHOWN},
         "rows": chesslm.load_study("chess"),
         "after_e4": chesslm.load_model("import").move_probabilities("e4"),
@@ -119,7 +101,7 @@ def main() -> None:
 
     def run_here(nodes: list, flops: dict, study: Path, workers: int) -> list:
         for node in nodes:
-            cli.run(node.arguments(study))
+            stages.execute(stages.table()[node.command], node.settings)
         return []
 
     # To keep the archive small: a narrow model, and pages without the plotting library.

@@ -8,6 +8,7 @@ import yaml
 
 from chesslm import cli
 from chesslm.study import launch as study_run
+from tests.nodes import run_node
 
 os.environ["WANDB_MODE"] = "disabled"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
@@ -114,15 +115,15 @@ def pretrained(chesslm, shared, games):
 
 
 @pytest.fixture(scope="session")
-def traces(chesslm, shared, puzzles):
-    chesslm("traces", puzzles=puzzles, format="answer", out=shared / "traces")
+def traces(chesslm, shared, pretrained, puzzles):
+    chesslm("traces", init=pretrained, puzzles=puzzles, out=shared / "traces")
     return shared / "traces"
 
 
 @pytest.fixture(scope="session")
 def finetuned(chesslm, shared, pretrained, traces):
     """It has half memorised the training puzzles, so some rollouts on them earn a reward."""
-    keys = {"epochs": 6, "batch_examples": 8, "lr": 4e-3, "optimizer": "muon"}
+    keys = {"epochs": 14, "lr": 4e-3}
     chesslm("sft", init=pretrained, traces=traces, **keys, out=shared / "sft")
     return shared / "sft"
 
@@ -136,12 +137,12 @@ def cpu():
 
 
 @pytest.fixture
-def in_this_process(monkeypatch, chesslm):
+def in_this_process(monkeypatch):
     """The launcher has its own tests; without its processes these take a tenth of the time."""
 
     def run(nodes, flops, study, workers):
         for node in nodes:
-            chesslm(*node.arguments(study))
+            run_node(node)
         return []
 
     def export_nothing(figure, folder, stamp):
@@ -159,9 +160,8 @@ TINY = {
     "corpus": {"games": 700, "mine_share": 0.5, "val_share": 0.02},
     "puzzle_set": {"mined": 60, "mate_shares": [1, 0, 0], "val_share": 0.2, "test_share": 0.2},
     "pretrain": {"batch_tokens": 1000, "warmup_tokens": 1000, "val_tokens": 1000},
-    "traces": {"first_moves": 2, "lines": 1, "plies": 1},
     "sft": {"epochs": 1},
-    "rl": {"steps": 2, "prompts": 4, "eval_every": 1, "max_new_tokens": 12, "eval_samples": 2},
+    "rl": {"steps": 2, "prompts": 4, "eval_every": 1, "eval_samples": 2},
     "eval": {"samples": 2},
 }
 

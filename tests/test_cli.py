@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from chesslm import cli, commands, domains
-from chesslm.config import overrides
+from chesslm import cli, commands
+from chesslm.tasks import domains
 from chesslm.utils.errors import UserError
 
 
@@ -21,7 +21,7 @@ def run(*arguments):
 def test_defaults_settings_and_help_have_the_same_keys(name, capsys):
     keys = commands.table()[name].settings.model_fields.keys()
     sections = {data.section for data in domains.data_commands()} if name == "study" else set()
-    assert overrides.defaults(name).keys() == keys | sections
+    assert commands.get(name).default_keys().keys() == keys | sections
     cli.run([name, "--help"])
     text = capsys.readouterr().out
     assert all(key in text for key in keys)
@@ -48,7 +48,7 @@ def test_counts_may_be_typed_as_floats():
         ("pretrain games=g out=o model=7b", "choose from 100k"),
         ("pretrain games=nowhere out=o", "nowhere"),
         ("pretrain games", "Expected key=value"),
-        ("study study=huge", "quick"),
+        ("study study=huge", "demo"),
         ("study rl.stpes=3", "Did you mean rl.steps?"),
         ("train", "No command"),
     ],

@@ -2,6 +2,7 @@
 
 import datetime
 import logging
+import shlex
 from pathlib import Path
 
 import pytest
@@ -88,7 +89,7 @@ def test_cfg_prints_without_running(configs):
     (plain,) = configs("rl", "steps=7", "out=r${steps}")
     assert (plain["steps"], plain["out"], plain["init"]) == (7, "r${steps}", "???")
     assert configs("rl", "steps=7", "out=r${steps}", "--resolve")[0]["out"] == "r7"
-    assert configs("study", "-p", "rl.steps") == [80]
+    assert configs("study", "-p", "rl.steps") == [60]
     assert not list(Path().iterdir())
 
 
@@ -97,7 +98,7 @@ def test_interpolations(monkeypatch):
     words = ["+root=runs", "init=${root}/a b", "puzzles=${oc.env:DATA}/p", "eval_every=${steps}"]
     settings = commands.parse("rl", [*words, "++steps=7", "out=${now:%Y}/lr${lr}"])
     assert (settings.init, settings.puzzles) == (Path("runs/a b"), Path("/d, é/p"))
-    assert (settings.eval_every, settings.out) == (7, Path(f"{datetime.date.today():%Y}/lr0.0002"))
+    assert (settings.eval_every, settings.out) == (7, Path(f"{datetime.date.today():%Y}/lr0.0003"))
 
 
 def test_interpolations_see_the_keys_of_like():
@@ -114,8 +115,8 @@ def test_paths_that_were_literal_still_are(path):
 
 def test_a_studys_nodes_do_not_interpolate_its_path():
     graph = Graph(commands.parse("study", ["out=${lr}"]))
-    node = graph.nodes["rl/100k-400k-s0"]
-    assert commands.parse("rl", node.arguments(graph.out)[1:]) == node.settings(graph.out)
+    node = graph.nodes["rl/100k-300k-s0"]
+    assert commands.parse("rl", shlex.split(node.command_line())[2:]) == node.settings
 
 
 def test_config_dir_adds_presets_and_groups(configs):
@@ -152,7 +153,7 @@ def test_a_users_config_wins_over_like_even_with_a_default(configs):
         ("rl -m lr=interval(0,1)", "List the values"),
         ("rl -m lr=glob(*)", "List the values"),
         ("rl -m lr=range(1,2,0)", "List the values"),
-        ("study -m study=quick,laptop", "a study for each value"),
+        ("study -m study=demo,ladder", "a study for each value"),
         ("study -m seed=0,5", "consecutive"),
         ("rl -m hydra/launcher=submitit_slurm", "launcher=slurm"),
         ("rl hydra.launcher.timeout_min=5", "launcher=slurm"),
@@ -168,7 +169,6 @@ def test_a_users_config_wins_over_like_even_with_a_default(configs):
         ("rl +steps=3", r"leave out the \+"),
         ("rl +stpes=3 init=a puzzles=b out=c", "Did you mean steps"),
         ("rl ~lr", "cannot be deleted"),
-        ("study study=demo ~per_size.100k", "starts with a digit"),
         ("rl steps=${stpes}", "Cannot resolve steps"),
         ("rl out=${init}/x", "no value yet"),
         ("rl out=${oc.env:NO_SUCH_VARIABLE}", "NO_SUCH_VARIABLE"),

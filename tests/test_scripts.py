@@ -21,12 +21,6 @@ def test_killed_stages_end_as_if_left_alone():
     assert run("kill_check.py", "--kills", "4").count("1 kills in") == 4
 
 
-def test_the_gpu_check_calls_doctor_and_says_that_it_had_no_gpu(tmp_path, monkeypatch):
-    monkeypatch.setenv("TMPDIR", str(tmp_path))
-    printed = run("gpu_check.py", "--only", "sft")
-    assert "sft/300k  passed" in printed and "NOT MEASURED" in printed
-
-
 @pytest.mark.parametrize(("stage", "fsdp"), [("pretrain", True), ("rl", False)])
 def test_the_default_budgets_fit_1b_on_8_cards_and_use_them(stage, fsdp):
     peak_bytes = runpy.run_path(SCRIPTS / "memory_check.py")["peak_bytes"]

@@ -119,7 +119,7 @@ def _summarise(run: RunHistory) -> RunSummary:
 
 def _purpose(run: RunHistory) -> str:
     card = stored_card(run.folder)
-    domain = domains.get(domains.name_in(card)) if card else None
+    domain = domains.get(card["domain"]) if card else None
     data = domain.pretraining_words if domain else "its data"
     task = domain.task_words if domain else "solve puzzles"
     return {

@@ -131,10 +131,10 @@ def _code_behind(study: Path, graph: StoredGraph) -> dict[str, set[str]]:
 
 def _rows_of(folders: dict[str, Path], run: StoredRun, primary: str) -> Iterator[dict[str, Any]]:
     pretrain = cast(PretrainResult, read_result(folders["pretrain"], "pretrain", "import"))
-    sft = read_result(folders["sft"]) if "sft" in folders else {"flops": 0, "trouble": {}}
+    sft = read_result(folders["sft"]) if "sft" in folders else {}
     rl, seed = read_result(folders["rl"], "rl"), read_manifest(folders["pretrain"])["seed"]
     scores = read_result(folders["eval"], "eval")
-    trouble = pretrain.get("trouble", {}) | sft["trouble"] | rl["trouble"]
+    trouble = pretrain.get("trouble", {}) | sft.get("trouble", {}) | rl["trouble"]
     scored = read_manifest(folders["eval"])
     test_set = [scored["inputs"]["puzzles"], scores["split"], primary, scored["settings"]["limit"]]
     validation = {point["step"]: point["pass@1"] for point in rl["curve"]}
@@ -158,7 +158,7 @@ def _rows_of(folders: dict[str, Path], run: StoredRun, primary: str) -> Iterator
             "data_order": run["trunk"] if seed is None else str(seed),  # None: it was imported
             "trouble": ",".join(trouble),
             "pretrain_flops": pretrain["flops"],
-            "sft_flops": sft["flops"],
+            "sft_flops": sft.get("flops", 0),
             "step": point["step"],
             "rl_flops": point["rl_flops"],
             "rollouts": point["rollouts"],

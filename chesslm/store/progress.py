@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal
 
+from chesslm.store import migrate
 from chesslm.store.contract import (
     CARD,
     FAILURE,
@@ -62,4 +63,4 @@ def _how_far(folder: Path) -> tuple[str, int]:
 def stored_card(folder: Path) -> dict[str, Any] | None:
     """The `model.json` of a folder's model or, while RL goes on, of its first checkpoint."""
     cards = [folder / CARD, *sorted(folder.glob(f"checkpoints/step-*/{CARD}"))]
-    return next((files.read_json(card) for card in cards if card.is_file()), None)
+    return next((migrate.card(files.read_json(card)) for card in cards if card.is_file()), None)

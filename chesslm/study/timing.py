@@ -21,7 +21,7 @@ _ROLLOUT_SECONDS = 3e-4  # on the host: replies, verdicts and packing
 _START_SECONDS = 90  # imports and compilation
 _DATA_TOKENS_PER_SECOND = 5e6
 _SCALING = 0.85  # what each of several devices does, against one alone
-CPU_CORE_FLOPS = 1.2e10  # typical of the `quick` preset
+CPU_CORE_FLOPS = 1.2e10  # typical of the `demo` preset
 
 
 class Timing:

@@ -41,7 +41,7 @@ class SavedRollouts:
         lines = [line for line in self.lines if line["step"] in steps]
         if not lines or not self.card:
             return []
-        domain = domains.get(domains.name_in(self.card))
+        domain = domains.get(self.card["domain"])
         problems = self._problems(domain, {line["id"] for line in lines})
         by_group = groupby(lines, key=lambda line: (line["step"], line["id"]))
         return [

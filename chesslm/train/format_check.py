@@ -26,7 +26,7 @@ def measure_format(trained: Transformer, card: ModelCard, settings: SftSettings)
         return None
     # Sampling has fast paths of its own, which training has not put through the self-check.
     hardware = settings.model_dump(include=set(RuntimeSettings.model_fields))
-    runtime = Runtime(RuntimeSettings(**hardware | {"compile": False}))
+    runtime = Runtime(RuntimeSettings.model_validate(hardware | {"compile": False}))
     model = Transformer.from_weights(trained.shape, trained.state_dict(), runtime.device)
     speed_up(model, runtime)
     policy = Policy(model, card, runtime)

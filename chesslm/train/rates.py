@@ -95,7 +95,8 @@ def _try_beyond(trials: list[Trial], folder: Folder) -> Path | None:
 def _repeat(trial: Path, other: Path | None, lr: float, out: Path) -> None:
     """Run `trial` again at `lr`. A trunk that the `other` trial does not share is run again too."""
     kind = str(kind_of(trial))
-    keys = keys_with_inputs_found(trial, ["lr_from"]) | {"lr": lr, "lr_from": None, "out": out}
+    keys = keys_with_inputs_found(trial, ["lr_from"])
+    keys |= {"lr": lr, "lr_from": None, "out": out}
     trunk, others_trunk = find_input(trial, "init"), other and find_input(other, "init")
     if kind == "pretrain" and trunk and not (others_trunk and trunk.samefile(others_trunk)):
         keys["init"] = out.with_name(f"trunk-{out.name}")

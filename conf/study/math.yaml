@@ -12,4 +12,4 @@ pretrain: {batch_tokens: 1024, lr: 5e-3, warmup_tokens: 3e4}
 traces: {format: text, examples: 400}
 sft: {epochs: 3, lr: 1e-3}
 rl: {steps: 60, prompts: 24, optimizer: muon, lr: 5e-4, eval_every: 20, eval_puzzles: 128, inspect_every: 20}
-eval: {samples: 4}
+eval: {samples: 4, coverage_k: 16}

@@ -26,7 +26,6 @@ import rust_pgn_reader_python_binding as rust_reader
 import zstandard
 
 from chesslm import commands
-from chesslm.config import overrides
 from chesslm.domains.chess.games.build_corpus import prepare_games
 from chesslm.domains.chess.puzzles.build_set import prepare_puzzles
 from chesslm.store.writer import write_folder
@@ -97,7 +96,7 @@ def run() -> dict[str, Any]:
 
 
 def _command(function: Any, name: str, **keys: Any) -> dict[str, Any]:
-    settings: Any = commands.validate(name, overrides.defaults(name) | keys)
+    settings = commands.get(name).with_keys(keys)
     return write_folder(name, settings, function) or {}
 
 

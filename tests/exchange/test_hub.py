@@ -97,7 +97,7 @@ def test_an_exported_chess_model_has_equal_logits_ids_and_a_true_card(
         x in card for x in (f"{loss:.4f}", f"{scores['pass@1']:.1%}", "selfplay", "synthetic")
     )
     back = chesslm("import", input=tmp_path / "hf", out=tmp_path / "back")
-    assert (back["weights_sha256"], back["style"]) == (scores["weights_sha256"], "answer")
+    assert (back["weights_sha256"], back["style"]) == (scores["weights_sha256"], "tree")
 
 
 def test_a_card_never_states_another_models_scores(

@@ -7,25 +7,26 @@ import contextlib
 import json
 import logging
 import re
-import runpy
 import shutil
 import tarfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 import chesslm as package
 from chesslm import commands
-from chesslm.config import overrides
+from chesslm.config.command import Command, dotted
 from chesslm.config.fields import WriterSettings
-from chesslm.store.contract import FORMAT_VERSION, digest_of
+from chesslm.model.sizes import SIZES, Architecture
+from chesslm.store.contract import FORMAT_VERSION, digest_of, read_config, read_manifest
+from chesslm.store.index import read_graph
+from chesslm.study.sections import without_own_keys
 from chesslm.utils.errors import UserError
 from chesslm.utils.files import read_json, read_jsonl, write_json
 
 HERE = Path(__file__).parent
 WRITERS = {n for n, c in commands.table().items() if issubclass(c.settings, WriterSettings)}
-SCRIPT = HERE.parents[1] / "scripts/write_release_folders.py"
-values_of = runpy.run_path(str(SCRIPT))["values_of"]
 
 
 @pytest.fixture(scope="module", params=sorted(HERE.glob("*.tar.xz")), ids=lambda path: path.name)
@@ -47,24 +48,34 @@ def holds(now, then):
     return now == then
 
 
-def test_this_version_has_an_archive_with_every_kind_of_folder():
-    with tarfile.open(HERE / f"{package.__version__}.tar.xz") as archive:
+def test_the_last_release_has_an_archive_with_every_kind_of_folder():
+    last = max(HERE.glob("*.tar.xz"))
+    assert "dev" in package.__version__ or last.name == f"{package.__version__}.tar.xz"
+    with tarfile.open(last) as archive:
         manifests = [each for each in archive if each.name.endswith("/manifest.json")]
         kinds = {json.load(archive.extractfile(each))["kind"] for each in manifests}
         released = json.load(archive.extractfile("./expected.json"))["keys"]
     assert kinds == WRITERS & released.keys()
 
 
-def test_every_key_is_still_there_with_its_default(release):
+def test_every_key_is_still_there(release):
     for command, keys in release["keys"].items():
-        now = values_of(command)
-        optional = {key for key, value in keys.items() if value == "???" and now[key] is None}
-        assert holds(now, keys | dict.fromkeys(optional)), command
+        assert keys.keys() <= commands.get(command).default_keys().keys(), command
 
 
-def test_every_preset_still_has_its_values(release):
-    for line, values in release.get("presets", {}).items():  # 0.1.0's are among 0.2.0's
-        assert holds(values_of(line), values), line
+def test_every_folder_has_a_value_of_its_own_for_every_key(release):
+    """A new key needs its old value in `store/old_defaults.yaml`."""
+    for path in Path().rglob("manifest.json"):
+        command = commands.get(read_json(path)["kind"])
+        assert dotted(read_config(path.parent)).keys() >= keys_of(command), path
+    for node in read_graph(Path("chess"))["nodes"]:
+        assert {"out", *node["keys"]} >= keys_of(commands.get(node["command"])), node["name"]
+
+
+def keys_of(command):
+    """A study's folder leaves out those of its stages' keys that it sets itself."""
+    keys = command.default_keys()
+    return dotted(without_own_keys(keys) if command.sections else keys).keys()
 
 
 def test_the_interface_page_lists_exactly_the_commands_and_keys():
@@ -74,7 +85,9 @@ def test_the_interface_page_lists_exactly_the_commands_and_keys():
     assert rows.keys() == commands.table().keys()
     for command, cell in rows.items():
         cell += "".join(groups[name] for name in re.findall(r"\*(\w+)\*", cell))
-        assert set(re.findall(r"`(\w+)`", cell)) == overrides.defaults(command).keys(), command
+        assert set(re.findall(r"`(\w+)`", cell)) == commands.get(command).default_keys().keys(), (
+            command
+        )
 
 
 def test_data_models_and_tables_read_as_they_did(release, chesslm, capsys):
@@ -103,6 +116,49 @@ def test_the_same_commands_train_nothing_again(release, chesslm, in_this_process
     for line in release["commands"]:
         chesslm(*line.split())
     assert trained() == before and "<h1>" in Path("math/report.html").read_text(encoding="utf-8")
+
+
+@pytest.fixture
+def other_defaults(monkeypatch):
+    """As after a release that has changed every default that is a plain number."""
+    usual = Command.default_keys
+
+    def changed(command):
+        keys = usual(command)
+        numbers = [key for key, value in keys.items() if type(value) in (int, float)]
+        if command.name in ("fit", "report", "plan", "doctor"):
+            return keys
+        return keys | {key: keys[key] / 2 if keys[key] < 1 else keys[key] + 1 for key in numbers}
+
+    monkeypatch.setattr(Command, "default_keys", changed)
+
+
+def test_a_study_grows_with_its_own_values(
+    release, chesslm, in_this_process, other_defaults, tmp_path
+):
+    study = shutil.copytree("chess", tmp_path / "grown", symlinks=True)
+    before = package.load_study(study)
+    began = release["commands"][0].replace("out=chess", f"out={study}").split()
+    with mock.patch.dict(SIZES, {"100k": Architecture(1, 8, 16, 1, 1, head_size=8)}):
+        chesslm(*began, "seeds=2", "rl.steps=2")
+    for stage in ("pretrain", "sft", "rl"):
+        old, new = (read_manifest(study / stage / f"100k-2k-s{i}")["settings"] for i in (0, 1))
+        assert new == {key: old[key] for key in new} | {"seed": 1}
+    assert (new["full_lr_groups"], new["max_new_tokens"], new["steps"]) == (0, 8, 2)
+    rows = package.load_study(study)
+    assert len(rows) == 6 and rows[0]["val_loss"] == before[0]["val_loss"]
+    chesslm("verify", input=study)
+
+
+def test_like_takes_the_old_values(release, other_defaults):
+    rl = commands.parse("rl", ["like=rl", "out=new"])
+    sft = commands.parse("sft", ["like=chess/sft/100k-2k-s0", "out=new"])
+    assert (rl.full_lr_groups, rl.lr, rl.sampling_rounds, sft.new_token_spread) == (0, 2e-4, 8, 0)
+
+
+def test_a_preset_that_is_gone_still_resumes_its_study(release):
+    settings = commands.parse("study", ["study=quick", "out=chess"])
+    assert (settings.primary, settings.independent_seeds, settings.seeds) == ("mined", False, 1)
 
 
 def test_a_new_fit_of_an_old_study_is_the_same_input_to_its_plans(release, chesslm):

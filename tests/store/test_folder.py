@@ -1,5 +1,6 @@
 import json
 import logging
+import os
 import shutil
 from typing import Annotated
 
@@ -7,7 +8,7 @@ import pytest
 
 from chesslm.config.fields import OPERATIONAL, Input, WriterSettings
 from chesslm.store import contract as folder
-from chesslm.store import locks, writer
+from chesslm.store import hashes, locks, writer
 from chesslm.utils import files
 from chesslm.utils.errors import UserError
 
@@ -108,3 +109,24 @@ def test_a_failed_write_keeps_the_old_file(tmp_path):
         partial.write_text("half")
         raise OSError
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("a", "old")]
+
+
+@pytest.mark.parametrize("large_bytes", [0, 100])
+def test_an_input_folder_is_checked_by_its_content(copy, tmp_path, monkeypatch, large_bytes):
+    monkeypatch.setattr(hashes, "LARGE_BYTES", large_bytes)
+    copy()
+    moved = shutil.copytree(tmp_path / "out", tmp_path / "moved", copy_function=shutil.copyfile)
+    assert copy(input=moved, out=tmp_path / "next")
+    (moved / "data.txt").write_text("y")
+    os.utime(moved / "data.txt", (1, 1))
+    with pytest.raises(UserError, match=r"data\.txt has changed"):
+        copy(input=moved, out=tmp_path / "last")
+
+
+def test_a_summary_that_fails_leaves_the_last_one_standing(copy, tmp_path, monkeypatch):
+    monkeypatch.setattr(CopySettings, "redo_when_stale", True)
+    copy()
+    with pytest.raises(UserError, match="negative"):
+        copy(times=-1)
+    assert folder.read_result(tmp_path / "out") == {"times": 1}
+    assert folder.read_config(tmp_path / "out")["times"] == 1

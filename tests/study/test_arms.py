@@ -17,7 +17,7 @@ def graph_of(*words):
 def stages(graph, name):
     """The settings of a run's nodes."""
     (run,) = (run for run in graph.runs if run["run"] == name)
-    return {stage: graph.nodes[node].settings(graph.out) for stage, node in run["nodes"].items()}
+    return {stage: graph.nodes[node].settings for stage, node in run["nodes"].items()}
 
 
 def test_an_arm_pairs_its_keys_over_the_grid_and_shares_what_is_upstream():
@@ -64,7 +64,7 @@ def test_mid_training_shares_the_trunk():
     )
 
     def corpus(settings):
-        return graph.nodes[str(settings.games.relative_to(graph.out))].settings(graph.out)
+        return graph.nodes[str(settings.games.relative_to(graph.out))].settings
 
     assert late.init == main.init != early.init
     assert (corpus(late).min_plies, corpus(early).min_plies) == (30, None)
@@ -85,14 +85,14 @@ def test_who_shares_a_pick_of_learning_rate():
 
     def trials(settings):
         pick = graph.nodes[str(settings.lr_from.relative_to(graph.out))]
-        tried = [graph.nodes[name].settings(graph.out) for name in pick.after if name != "puzzles"]
+        tried = [graph.nodes[name].settings for name in pick.after if name != "puzzles"]
         return [(each.optimizer, each.lr, each.lr_from) for each in tried]
 
     assert trials(main["pretrain"]) == [("muon", 1e-3, None), ("muon", 4e-3, None)]
     assert trials(adamw["pretrain"]) == [("adamw", 1e-3, None), ("adamw", 4e-3, None)]
     assert trials(own["rl"]) == [("muon", lr, None) for lr in (1e-3, 2e-3, 4e-3)]
     assert adamw["rl"].lr_from == main["rl"].lr_from and fixed["rl"].lr_from is None
-    trunk = graph.nodes[str(main["pretrain"].init.relative_to(graph.out))].settings(graph.out)
+    trunk = graph.nodes[str(main["pretrain"].init.relative_to(graph.out))].settings
     assert trunk.lr_from == main["pretrain"].lr_from
 
 
@@ -137,7 +137,7 @@ def test_mistakes_are_named(words, message):
 def test_a_study_at_matched_loss_with_an_arm_that_skips_sft(
     chesslm, preset, in_this_process, tmp_path
 ):
-    words = [preset, "budgets=[6000,6e4]", "target_losses=[3.2]", "traces.format=answer"]
+    words = [preset, "budgets=[6000,6e4]", "target_losses=[3.2]", "traces.format=marked_answer"]
     words += [
         "pretrain.batch_tokens=400",
         "rl.steps=1",

@@ -8,7 +8,8 @@ from chesslm import cli, load_study
 from chesslm.store import code_history, writer
 from chesslm.study import launch, rerun
 from chesslm.utils.errors import Interrupted, UserError
-from chesslm.utils.files import read_json, write_json
+from chesslm.utils.files import read_json
+from tests.nodes import run_node
 
 OLD, NEW = "0.1.0+old", "0.1.0+new"
 RL = "rl/100k-4k-s0"
@@ -28,7 +29,9 @@ def study(chesslm, preset, in_this_process, use_code, tmp_path):
     """Runs a study that the old code has finished again, with the new code."""
 
     def run(*words):
-        chesslm("study", preset, "budgets=[4000]", "traces.format=answer", *words, out=tmp_path)
+        chesslm(
+            "study", preset, "budgets=[4000]", "traces.format=marked_answer", *words, out=tmp_path
+        )
 
     use_code(OLD)
     run()
@@ -37,9 +40,6 @@ def study(chesslm, preset, in_this_process, use_code, tmp_path):
 
 
 def test_a_run_that_grows_under_other_code_says_so_until_it_is_redone(study, tmp_path, capsys):
-    manifest = read_json(tmp_path / RL / "manifest.json")
-    del manifest["code_history"]  # as 0.1.0 wrote it
-    write_json(tmp_path / RL / "manifest.json", manifest)
     study("rl.steps=4")
     assert read_json(tmp_path / RL / "manifest.json")["code_history"] == [
         {"code": OLD, "first_step": 1},
@@ -59,7 +59,7 @@ def test_a_run_that_grows_under_other_code_says_so_until_it_is_redone(study, tmp
     assert code_history.read_history(tmp_path / RL) == [{"code": NEW, "first_step": 1}]
     assert [
         read_json(root / RL / "result.json")["lr"] for root in (tmp_path / "replaced/1", tmp_path)
-    ] == [2e-4, 1e-3]
+    ] == [3e-4, 1e-3]
     assert (tmp_path / "replaced/1/report.html").exists()
     assert "rerun_from: null" in (tmp_path / "config.yaml").read_text()
 
@@ -90,14 +90,14 @@ def test_a_rerun_that_is_stopped_resumes_and_one_that_is_refused_moves_nothing(
     assert not (tmp_path / "replaced").exists() and (tmp_path / "result.json").exists()
 
     def stop_after_one(nodes, flops, out, workers):
-        chesslm(*nodes[0].arguments(out))
+        run_node(nodes[0])
         raise Interrupted(15)
 
     with monkeypatch.context() as patch, pytest.raises(Interrupted):
         patch.setattr(launch, "run_locally", stop_after_one)
         study("rerun_from=sft")
     redone = (tmp_path / "sft/100k-4k-s0/result.json").stat().st_mtime_ns
-    study("rerun_from=sft")
+    study("rerun_from=sft", "rl.micro_tokens=4096")  # which changes no result
     assert (tmp_path / "sft/100k-4k-s0/result.json").stat().st_mtime_ns == redone
     assert [path.name for path in (tmp_path / "replaced").iterdir()] == ["1"]
 

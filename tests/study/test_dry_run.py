@@ -11,7 +11,12 @@ from chesslm.study.slurm.site import Resources
 from chesslm.study.timing import Timing
 from chesslm.utils.files import write_json
 
-ONE_RUN = ["sizes=[50m]", "budgets=[1e9]", "pretrain.schedule=cosine", "traces.format=answer"]
+ONE_RUN = [
+    "sizes=[50m]",
+    "budgets=[1e9]",
+    "pretrain.schedule=cosine",
+    "traces.format=marked_answer",
+]
 FLOPS = 6 * 47_243_264 * 1e9
 
 

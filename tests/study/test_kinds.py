@@ -55,7 +55,7 @@ def test_an_imported_model_is_a_starting_point_scored_on_the_studys_games(
 ):
     chesslm("export", init=pretrained, out=tmp_path / "hf")
     before = chesslm("import", input=tmp_path / "hf", out=tmp_path / "released")
-    words = [preset, "budgets=[4000]", "traces.format=answer", "rl.steps=1"]
+    words = [preset, "budgets=[4000]", "traces.format=marked_answer", "rl.steps=1"]
     rows = chesslm("study", *words, imported=tmp_path / "released", out=tmp_path / "study")["runs"]
     own, imported = ({row["run"]: row for row in rows}[name] for name in ("100k-4k-s0", "released"))
     assert imported["val_set"] == own["val_set"] != before["val_set"]
@@ -63,7 +63,7 @@ def test_an_imported_model_is_a_starting_point_scored_on_the_studys_games(
 
 
 def test_a_study_with_picked_rates_can_be_reused(chesslm, preset, tmp_path):
-    words = [preset, "budgets=[4000]", "traces.format=answer", "pick_rates.sft=[1e-3,2e-3]"]
+    words = [preset, "budgets=[4000]", "traces.format=marked_answer", "pick_rates.sft=[1e-3,2e-3]"]
     first = chesslm("study", *words, out=tmp_path / "a")
     again = chesslm("study", *words, reuse=tmp_path / "a", out=tmp_path / "b")
     assert again["runs"] == first["runs"] and (tmp_path / "b/rates/100k-sft").is_symlink()

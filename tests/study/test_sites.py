@@ -37,7 +37,7 @@ class Cluster(StandInSlurm):
 
     def launch(self, **site):
         (path := self.study.with_name("site.yaml")).write_text(yaml.safe_dump(site))
-        words = ["budgets=[4000]", "traces.format=answer", "trunk_share=0", "launcher=slurm"]
+        words = ["budgets=[4000]", "traces.format=marked_answer", "trunk_share=0", "launcher=slurm"]
         cli.run(["study", self.preset, *words, f"site={path}", f"out={self.study}"])
 
     def status(self):

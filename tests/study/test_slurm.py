@@ -72,7 +72,12 @@ def test_a_study_with_a_requeue_and_a_failure(
         monkeypatch.setenv(name, "1")
     study = tmp_path / "my study"
     words = [preset, "launcher=slurm", "site=site.yaml", f"out={study}", "budgets=[4000]"]
-    words += [f"games={all_games}", f"puzzles={puzzles}", "traces.format=answer", "trunk_share=0"]
+    words += [
+        f"games={all_games}",
+        f"puzzles={puzzles}",
+        "traces.format=marked_answer",
+        "trunk_share=0",
+    ]
     arms = "sweep.rl.reward=[ours:waits,ours:breaks]"
 
     cli.run(["study", *words, arms])

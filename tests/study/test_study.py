@@ -18,6 +18,7 @@ from chesslm.study.graph import Graph
 from chesslm.study.status import STARTED
 from chesslm.utils.errors import UserError
 from chesslm.utils.files import read_json, read_jsonl, write_json
+from tests.nodes import run_node
 
 PRESETS = Path(__file__).parents[2] / "conf/study"
 RL, SFT, EVAL = "rl/100k-4k-s0", "sft/100k-4k-s0", "eval/100k-4k-s0-2-test"
@@ -69,7 +70,7 @@ def test_a_printed_command_line_is_the_nodes_own(study, caplog):
 def test_other_settings_are_refused_before_anything_runs(study, preset):
     out, _ = study
     done = run("study", preset, f"out={out}", "rl.lr=0.5")
-    assert done.returncode == 1 and "lr: 0.0002 there, 0.5 here" in done.stderr
+    assert done.returncode == 1 and "lr: 0.0003 there, 0.5 here" in done.stderr
     done = run("study", preset, f"out={out}", "pick_rates.rl=[1e-4,1e-3]")
     assert done.returncode == 1 and "is done, but not from rates/100k-rl" in done.stderr
     assert (out / "result.json").exists()
@@ -91,18 +92,23 @@ def test_a_finished_study_is_left_alone_and_verifies(study, preset, tmp_path, ca
 
 def test_reuse_a_wider_grid_and_a_failed_arm(study, preset, tmp_path, capsys):
     first, _ = study
+
+    def is_copy(name):
+        results = [root / name / "result.json" for root in (first, tmp_path)]
+        return len({path.exists() and path.stat().st_mtime_ns for path in results}) == 1
+
     words = [preset, f"reuse={first}", "budgets=[4000,8000,16000]", f"out={tmp_path}"]
     done = run("study", *words, "extra.typo={size:100k,budget:4000,sft.context:1}")
     assert done.returncode == 1 and "longer than context=1" in done.stderr
     nodes = [node["name"] for node in read_json(tmp_path / "graph.json")["nodes"]]
-    new = {name for name in nodes if not (tmp_path / name).is_symlink()}
+    new = {name for name in nodes if not (tmp_path / name).exists() or not is_copy(name)}
     assert {name for name in new if not name.startswith(("rl/", "eval/")) and "+" not in name} == {
         *("trunk/100k-6k-s0", "pretrain/100k-8k-s0", "sft/100k-8k-s0", "fit", "report")
     }
     cli.run(["status", f"input={tmp_path}"])
     assert f"{len(nodes) - 3} done, 1 failed, 2 blocked" in capsys.readouterr().out
 
-    done = run("study", *words)
+    done = run("study", *words, "~extra.typo")
     assert done.returncode == 0 and "2 nodes to run" in done.stderr
     rows = read_json(tmp_path / "result.json")["runs"]
     assert [row for row in rows if "8k" not in row["run"]] == read_json(first / "result.json")[
@@ -133,10 +139,12 @@ def test_status_follows_a_study_that_grows(copy, preset, status, monkeypatch):
         seen.append(status(study))
         write_json(study / STARTED, [RL])
         seen.append(status(study))
-        lines = [line | {"seconds": 30.0} for line in read_jsonl(study / RL / "metrics.jsonl")]
+        lines = [
+            line | {"seconds": 30.0, "steps": 10}
+            for line in read_jsonl(study / RL / "metrics.jsonl")
+        ]
         (study / RL / "metrics.jsonl").write_text("".join(f"{json.dumps(x)}\n" for x in lines))
         with locked(study / RL, 0):
-            (study / RL / "config.yaml").write_text("steps: 10\n")
             seen.append(status(study))
         raise KeyboardInterrupt
 
@@ -144,7 +152,7 @@ def test_status_follows_a_study_that_grows(copy, preset, status, monkeypatch):
     with contextlib.suppress(KeyboardInterrupt):
         cli.run(["study", preset, f"out={copy}", "rl.steps=10"])
     waiting, starting, running = seen
-    assert waiting[RL] == "queued to go on from step 2 to 10" and waiting[SFT] == "done"
+    assert waiting[RL] == "queued to go from step 2 to 10" and waiting[SFT] == "done"
     assert waiting["fit"] == waiting["report"] == "queued to be redone"
     assert starting[RL] == "running starting"
     assert running[RL] == "running step 2 of 10, 0:04:00 left"
@@ -176,7 +184,6 @@ def test_status_names_a_damaged_node_and_lists_the_rest(copy, preset, status, no
     "words",
     [
         "out=STUDY rl.lr=0.5",
-        "out=STUDY rl.steps=1",
         "out=STUDY pick_rates.rl=[1e-4,1e-3]",
         "out=STUDY/puzzles",
         "out=STUDY/report.html/x",
@@ -255,10 +262,10 @@ def test_runs_share_what_is_upstream_of_their_differences():
     graph = graph_of(
         "sizes=[100k,300k]",
         "budgets=[1e6,4e6]",
-        "per_size={}",
+        "trunk_share=0.75",
         "seeds=2",
         "sweep.rl.reward=[solved,progress]",
-        "sweep.traces.format=[tree,answer]",
+        "sweep.traces.format=[tree,marked_answer]",
     )
     folders = [name.partition("/")[0] for name in graph.nodes]
     counts = {folder: folders.count(folder) for folder in folders}
@@ -274,13 +281,18 @@ def test_runs_share_what_is_upstream_of_their_differences():
         if node.command == "pretrain":
             assert node.keys["games"].endswith("games/clean")
     assert graph.nodes["trunk/100k-3M-s1"].after == ["games/clean", "trunk/100k-750k-s1"]
-    assert graph.nodes["rl/100k-1M-s1"].settings(graph.out).seed == 1
+    assert (
+        len(
+            {graph.nodes[f"rl/{s}-1M-s{i}"].settings.seed for s in ("100k", "300k") for i in (0, 1)}
+        )
+        == 4
+    )
 
 
 def test_swept_paths_give_short_and_distinct_names():
     paths = f"[{'long/' * 60}a/b.pgn,{'long/' * 60}a_b.pgn]"
     names = [run["run"] for run in graph_of(f"sweep.corpus.input={paths}").runs]
-    assert len(names) == 12 and max(map(len, names)) < 70
+    assert len(names) == 24 and max(map(len, names)) < 70
 
 
 def test_cosine_runs_have_no_trunk():
@@ -296,8 +308,14 @@ def test_cosine_runs_have_no_trunk():
         ("rl.group_size=1", "group_size=1"),
         ("sft.epochs=many", "epochs=many"),
         ("pretrain.model=5m", "sets pretrain's model= itself"),
+        ("pretrain.tokens=1e6", "Give budgets= instead"),  # each of these is its command's default
+        ("eval.split=val", "Give split= instead"),
+        ("rl.seed=0", "Give seed= instead"),
+        ("pretrain.cooldown_share=0.5", "needs trunk_share=0"),
+        ("traces.format=answer", "Give marked_answer"),
+        ("study=quick", "is gone"),
         ("rl.reward=solvd", "choose from progress, solved"),
-        ("primary=lichess", "come from mined"),
+        ("primary=lichess", "come from mined, balanced"),
         ("eval.samples=0", "samples=0"),
     ],
 )
@@ -314,7 +332,13 @@ def test_every_preset_has_a_dry_run(name, capsys):
 
 
 def test_a_dry_run_counts_pretraining_exactly_and_warns_of_a_small_corpus(caplog):
-    graph = graph_of("sizes=[5m]", "budgets=[1e9,4e9]", "traces.format=answer")
+    graph = graph_of(
+        "sizes=[5m]",
+        "budgets=[1e9,4e9]",
+        "seeds=1",
+        "trunk_share=0.75",
+        "traces.format=marked_answer",
+    )
     costs = estimate(graph)
     flops = sum(costs[name].flops for name in costs if graph.nodes[name].command == "pretrain")
     assert flops == 6 * 5_137_408 * (4e9 + 0.25e9)  # the trunk is shared
@@ -334,14 +358,19 @@ def test_large_files_and_months_are_read_side_by_side(tmp_path, monkeypatch):
     monkeypatch.setattr(chess_nodes, "PARALLEL_BYTES", 1)
     graph = graph_of(f"games={tmp_path / 'pgn'}", "corpus.unique=moves", f"out={tmp_path / 's'}")
     for name in (*graph.nodes["games/all"].after, "games/all"):
-        cli.run(graph.nodes[name].arguments(graph.out))
+        run_node(graph.nodes[name])
     assert len(graph.nodes["games/all"].after) == 2
     assert read_json(graph.out / "games/all/result.json")["games"] == 2
 
 
 def test_each_size_gets_equal_trials_and_its_own_rates():
-    graph = graph_of("study=laptop")
-    for size in ("100k", "300k", "1m"):
+    graph = graph_of(
+        "pick_rates.sft=[7e-4,2e-3,6e-3]",
+        "pick_rates.rl=[1e-4,4e-4,1e-3]",
+        "extra.other_games={size:300k,budget:9e5,corpus.max_elo:1500}",
+        "extra.other_depth={size:300k,budget:9e5,pretrain.layers:6}",
+    )
+    for size in ("100k", "300k"):
         for stage in ("sft", "rl"):
             assert len(graph.nodes[f"rates/{size}-{stage}"].keys["trials"]) == 3
     for run in graph.runs:
@@ -356,7 +385,7 @@ def test_each_size_gets_equal_trials_and_its_own_rates():
 
 def test_a_corpus_arm_may_loosen_the_studys_filter(all_games):
     graph = graph_of("corpus.max_plies=40", "corpus.min_plies=9", "sweep.corpus.max_plies=[40,80]")
-    arm = graph.nodes["games/clean+corpus.max_plies=80"].settings(graph.out)
+    arm = graph.nodes["games/clean+corpus.max_plies=80"].settings
     assert (arm.source, arm.min_plies, arm.max_plies) == ("selfplay", 9, 80)
     prepared = graph_of(f"games={all_games}", "corpus.max_plies=40")
     assert prepared.nodes["games/clean"].keys["max_plies"] == 40

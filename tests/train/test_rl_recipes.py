@@ -44,7 +44,7 @@ def test_a_study_sweeps_algorithms_under_the_keys_that_it_sets(preset, tmp_path)
     def arms(*words):
         graph = Graph(commands.parse("study", [preset, f"out={tmp_path}", *words]))
         nodes = {run["arm"]: graph.nodes[run["nodes"]["rl"]] for run in graph.runs}
-        found = {arm: commands.parse("rl", x.arguments(tmp_path)[1:]) for arm, x in nodes.items()}
+        found = {arm: x.settings for arm, x in nodes.items()}
         return {arm: (each.ratio, each.loss_average) for arm, each in found.items()}
 
     assert arms("sweep.rl.algorithm=[grpo,gspo]", "rl.loss_average=token") == {

@@ -6,7 +6,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from chesslm.domains.chess.puzzles.puzzle import load_puzzles
-from chesslm.store.writer import hash_data
 from chesslm.utils import files
 from chesslm.utils.errors import UserError
 
@@ -31,7 +30,8 @@ def edited(source, target, change):
 
 def rehash(folder):
     """As a careful forger would."""
-    manifest, hashes = files.read_json(folder / "manifest.json"), hash_data(folder)
+    manifest = files.read_json(folder / "manifest.json")
+    hashes = {name: files.sha256_of_file(folder / name) for name in manifest["files"]}
     digest = files.sha256_of_json([manifest["kind"], hashes])
     files.write_json(folder / "manifest.json", manifest | {"files": hashes, "digest": digest})
 

@@ -127,7 +127,9 @@ def test_held_out_skills_reach_neither_sft_nor_rl(chesslm, puzzles, pretrained, 
     known = by_id(puzzles)
     skill = Counter(s for p in known.values() for s in skills_of(p)).most_common(1)[0][0]
     allowed = {name for name, puzzle in known.items() if skill not in skills_of(puzzle)}
-    chesslm("traces", puzzles=puzzles, format="answer", hold_out=skill, out=tmp_path / "traces")
+    chesslm(
+        "traces", puzzles=puzzles, format="marked_answer", hold_out=skill, out=tmp_path / "traces"
+    )
     assert {each["id"] for each in examples(tmp_path / "traces")} == allowed != set(known)
     chesslm(
         "sft",
@@ -151,7 +153,13 @@ def test_held_out_skills_reach_neither_sft_nor_rl(chesslm, puzzles, pretrained, 
     assert [card["held_out"] for card in cards] == [[skill], []]
     assert 500 <= cards[0]["sft"]["tokens"] < 800
     with pytest.raises(UserError, match="no training puzzle needs frok"):
-        chesslm("traces", puzzles=puzzles, format="answer", hold_out="frok", out=tmp_path / "typo")
+        chesslm(
+            "traces",
+            puzzles=puzzles,
+            format="marked_answer",
+            hold_out="frok",
+            out=tmp_path / "typo",
+        )
 
 
 def test_skill_mix_evens_out_the_combinations(chesslm, puzzles, tmp_path):
@@ -160,7 +168,7 @@ def test_skill_mix_evens_out_the_combinations(chesslm, puzzles, tmp_path):
         chesslm(
             "traces",
             puzzles=puzzles,
-            format="answer",
+            format="marked_answer",
             examples=40,
             choose=choose,
             out=tmp_path / choose,

@@ -18,6 +18,7 @@ from chesslm.domains.chess.games import readers
 from chesslm.store.contract import read_result
 from chesslm.study.graph import Graph
 from chesslm.utils.errors import UserError
+from tests.nodes import run_node
 
 DUMP = "/standard/lichess_db_standard_rated_{}.pgn.zst"
 
@@ -211,7 +212,7 @@ def test_the_paper_study_makes_its_data_from_an_empty_disk(site, chesslm, tmp_pa
     graph = Graph(commands.parse("study", words))
     for node in graph.nodes.values():
         if node.command in ("games", "puzzles"):
-            chesslm(*node.arguments(tmp_path))
+            run_node(node)
     puzzles, clean = (read_result(tmp_path / name) for name in ("puzzles", "games/clean"))
     assert puzzles["train"] > 0 and clean["train"] > 0
     assert puzzles["skipped"]["no_history"] == 1  # all but the game that the site has lost

@@ -20,6 +20,7 @@ from chesslm.domains.chess.games.sources import sources_at
 from chesslm.domains.chess.rules.tokens import to_uci
 from chesslm.study.graph import Graph
 from chesslm.utils.errors import UserError
+from tests.nodes import run_node
 
 
 @pytest.fixture
@@ -275,7 +276,7 @@ def test_a_study_passes_over_notes_beside_its_dumps(
     graph = Graph(commands.parse("study", [f"games={dumps / pattern}", f"out={out}"]))
     assert "README.md, sha256sums.txt" in caplog.text
     for name in (*graph.nodes["games/all"].after, "games/all"):
-        chesslm(*graph.nodes[name].arguments(out))
+        run_node(graph.nodes[name])
     assert len(graph.nodes["games/all"].after) == 2
     for path in (out / "games/all", dumps / pattern):  # as a large folder is read, and a small one
         assert sorted(moves_in(batches_at(path))) == ["d2d4 d7d5", "e2e4 e7e5"]

@@ -1,4 +1,4 @@
-"""The training steps of `study=quick`, against another install of chesslm, such as a release.
+"""The training steps of small models, against another install of chesslm, such as a release.
 
 Both sides start from the same folders, which the baseline writes, and get one thread.
 """
