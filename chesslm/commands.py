@@ -83,10 +83,11 @@ def _of_one_command(command: Command, words: Sequence[str], configs: UsersConfig
     like, branch = (overrides.resolve_key(typed, key) for key in (LIKE, "branch"))
     if branch:  # known by its checkpoint, so the run may go on
         given |= inherit.branch_point(_path(branch), overrides.resolve_key(typed, "step"))
-    own = _own_keys(command, typed, given)
-    _refuse_retired(given, own)
     if like or branch:
         own = inherit.like(command, _path(like or given["branch"]), given)
+    else:
+        own = _own_keys(command, typed, given)
+    _refuse_retired(given, own)
     return {key: value for key, value in (defaults | escaped(own) | given).items() if key != LIKE}
 
 

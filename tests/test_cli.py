@@ -19,7 +19,7 @@ def run(*arguments):
 
 @pytest.mark.parametrize("name", commands.table())
 def test_defaults_settings_and_help_have_the_same_keys(name, capsys):
-    keys = commands.table()[name].settings.model_fields.keys()
+    keys = commands.table()[name].settings.model_fields.keys() - {"preset"}  # from study=
     sections = {data.section for data in domains.data_commands()} if name == "study" else set()
     assert commands.get(name).default_keys().keys() == keys | sections
     cli.run([name, "--help"])

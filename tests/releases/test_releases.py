@@ -146,7 +146,8 @@ def test_a_study_grows_with_its_own_values(
         assert new == {key: old[key] for key in new} | {"seed": 1}
     assert (new["full_lr_groups"], new["max_new_tokens"], new["steps"]) == (0, 8, 2)
     rows = package.load_study(study)
-    assert len(rows) == 6 and rows[0]["val_loss"] == before[0]["val_loss"]
+    assert [row["step"] for row in rows] == [0, 1, 2, 0, 2]
+    assert rows[0]["val_loss"] == before[0]["val_loss"]
     chesslm("verify", input=study)
 
 
