@@ -66,6 +66,10 @@ def clipped(found: Uncertain, lowest: float = 0, highest: float = 1) -> Uncertai
     return cast(Uncertain, parts)
 
 
+def rms(errors: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(errors**2)))
+
+
 def plain(value: Any) -> Any:
     """As JSON has it: no numpy types, and None for a number that is undefined."""
     if isinstance(value, np.ndarray | np.generic):

@@ -11,12 +11,11 @@ from chesslm.config.fitting import DEFAULT_MARGIN, FitSettings
 from chesslm.fit import equal_loss, held_out, notes, questions, terminal, verdict
 from chesslm.fit.arms import about_rollouts, paired_difference
 from chesslm.fit.clusters import Clusters, Mask
-from chesslm.fit.coefficients import coefficients
 from chesslm.fit.curves import fit_ceiling, fit_curve
-from chesslm.fit.estimates import Estimate, plain
+from chesslm.fit.estimates import Estimate, plain, rms
 from chesslm.fit.fit_data import FitData, data_of
 from chesslm.fit.inputs import ScoredRun, read_runs, write_rows
-from chesslm.fit.law import LawFit, rms
+from chesslm.fit.law import LawFit, coefficients, final_predictions, law_errors
 from chesslm.fit.result import FitResult, FittedRun, OtherArm, Probe, SeedSpread
 from chesslm.fit.trend import spearman
 from chesslm.store.contract import Result, kind_of, read_config, read_result
@@ -150,7 +149,7 @@ def _add_questions(result: FitResult, data: FitData, reference_flops: float | No
 def _add_law(result: FitResult, fitted: LawFit, probes: Sequence[ScoredRun]) -> None:
     """The scaling law, its held-out errors, and what it predicts for each run."""
     result["coefficients"] = found = coefficients(fitted)
-    result["held_out"] = held_out.law_errors(fitted)
+    result["held_out"] = law_errors(fitted)
     result["held_out_rmse"] = result["held_out"].get("run", {}).get("measured_loss")
     result["runs"] = _fitted_runs(fitted)
     result["probes"] = [_probe(fitted, run) for run in probes]
@@ -174,7 +173,7 @@ def _other_arm(
 
 
 def _fitted_runs(fitted: LawFit) -> list[FittedRun]:
-    data, lines, predicted = fitted.data, fitted.lines, held_out.final_predictions(fitted)
+    data, lines, predicted = fitted.data, fitted.lines, final_predictions(fitted)
     return [
         FittedRun(
             run=run.name,

@@ -4,9 +4,8 @@ import numpy as np
 
 from chesslm.fit.clusters import Mask
 from chesslm.fit.curves import fit_curve, fit_plane
+from chesslm.fit.estimates import rms
 from chesslm.fit.fit_data import FitData
-from chesslm.fit.inputs import column
-from chesslm.fit.law import LawFit, rms
 from chesslm.fit.result import Errors, LossBand, Predictor, Relation
 from chesslm.fit.trend import SIGNIFICANCE, spearman, trend_p
 
@@ -74,28 +73,6 @@ def relation(data: FitData, y: np.ndarray) -> Relation:
         rmse_of_mean=errors(data, [], y),
         curve=LossBand(loss=grid.tolist(), **band) if len(set(data.loss)) >= 3 else None,
     )
-
-
-def law_errors(fitted: LawFit) -> dict[str, Errors]:
-    """The whole law's RMSE over held-out runs' checkpoints, from measured and predicted loss."""
-    table = {}
-    for scheme, folds in fitted.data.holdouts().items():
-        laws = [(fitted.fitted_to(kept), ~kept) for kept in folds]
-        table[scheme] = {
-            name: rms(np.concatenate([fitted.errors(*each, knows_loss) for each in laws]))
-            for name, knows_loss in (("measured_loss", True), ("predicted_loss", False))
-        }
-    return table
-
-
-def final_predictions(fitted: LawFit) -> np.ndarray:
-    """Each run's last checkpoint, by a law that saw neither it nor its other seeds."""
-    data = fitted.data
-    predicted, flops = np.full(len(data.runs), np.nan), column(data.runs, "rl_flops")
-    for kept in data.holdouts().get("run", []):
-        accuracy = fitted.fitted_to(kept).accuracy(data.params, data.tokens, flops, data.loss)
-        predicted[~kept] = accuracy[~kept]
-    return predicted
 
 
 def compare_predictors(data: FitData) -> dict[str, Predictor]:

@@ -28,10 +28,6 @@ _NAMES = ("run", "trunk", "data_order", "seed", "variant", "arm", "val_set", "sp
 _WORDS = (*_NAMES, *_FLAGS, "trouble", "code")
 _SHARES = ("accuracy", "pass", "chance", "fixed_answer", "coverage", "rare", "legal_move")
 _COUNTS = ("params", "tokens", "rl_flops", "sft_flops", "rollouts")
-_ADDED_SINCE_FIRST_RELEASE = (
-    *("data_order", "target_loss", "trouble", "code", "fixed_answer", "solution_logprob"),
-    *("coverage", "coverage_k", "rare_accuracy", "legal_move_accuracy"),
-)
 _PRETRAINING = ("params", "tokens", "val_loss", "target_loss", "trunk", "data_order")
 _FIXED_WITHIN_A_RUN = (*_PRETRAINING, "probe", "val_set", "split")
 
@@ -150,15 +146,12 @@ def _missing_runs(path: Path) -> list[str]:
 
 def write_rows(folder: Path, runs: Sequence[ScoredRun]) -> None:
     """Keep the data with a fit, so that `plan` and `report` need only its folder."""
-    rows = [row.model_dump() | {"run": r.name, "arm": r.arm} for r in runs for row in r.rows]
-    # A plan knows its fit by this file's hash, so a column that is newer than a table stays out.
-    unused = {key for key in _ADDED_SINCE_FIRST_RELEASE if all(row[key] is None for row in rows)}
-    if all(row["data_order"] == row["seed"] for row in rows):  # as is assumed without it
-        unused.add("data_order")
-    if len({version for run in runs for version in run.code}) == 1:  # only a mix is worth noting
-        unused.add("code")
-    kept = [{key: value for key, value in row.items() if key not in unused} for row in rows]
-    files.write_json(folder / ROWS, kept)
+    rows = [
+        row.model_dump(exclude_none=True) | {"run": run.name, "arm": run.arm}
+        for run in runs
+        for row in run.rows
+    ]
+    files.write_json(folder / ROWS, rows)
 
 
 def prefixes_of(paths: Sequence[Path]) -> list[str]:

@@ -5,7 +5,6 @@ from typing import cast
 import numpy as np
 
 from chesslm.fit import equal_loss, held_out, verdict
-from chesslm.fit.effects import effect_of_loss
 from chesslm.fit.equal_loss import Comparison
 from chesslm.fit.estimates import Estimate, is_beyond, is_within
 from chesslm.fit.fit_data import FitData
@@ -17,6 +16,7 @@ from chesslm.fit.result import (
     Questions,
     Verdict,
 )
+from chesslm.fit.trend import effect_of_loss
 from chesslm.fit.wording import listed, signed, the_margin
 
 TITLES = {

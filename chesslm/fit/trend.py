@@ -1,28 +1,29 @@
-"""Rank correlation, and the test that one figure's rank moves with another's."""
+"""The trend of a score with loss: its rank correlation, its p and its size."""
 
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
 from chesslm.fit.clusters import Mask, folds, jackknife_variance
+from chesslm.fit.estimates import Estimate, ends, estimate
 from chesslm.fit.fit_data import FitData
-from chesslm.fit.regression import residuals
+from chesslm.fit.regression import Regression, residuals
 
 SIGNIFICANCE = 0.05
 _TINY = 1e-12
 
 
 def ranks(values: np.ndarray) -> np.ndarray:
-    """From 0 to 1; ties share their mean rank. Rounding keeps float noise from breaking a tie."""
-    _, which, counts = np.unique(values.round(12), return_inverse=True, return_counts=True)
-    return (counts.cumsum() - counts / 2)[which] / len(values)
+    # Rounding keeps float noise from breaking a tie.
+    return stats.rankdata(values.round(12)) / len(values)
 
 
 def spearman(x: np.ndarray, y: np.ndarray) -> float | None:
-    if len(x) < 3 or not np.ptp(ranks(x)) or not np.ptp(ranks(y)):
+    x, y = ranks(x), ranks(y)
+    if len(x) < 3 or not np.ptp(x) or not np.ptp(y):
         return None
-    return float(np.corrcoef(ranks(x), ranks(y))[0, 1])
+    return float(np.corrcoef(x, y)[0, 1])
 
 
 def trend_p(data: FitData, y: np.ndarray, known: Sequence[np.ndarray] = ()) -> float | None:
@@ -54,3 +55,31 @@ def trend_p(data: FitData, y: np.ndarray, known: Sequence[np.ndarray] = ()) -> f
         t = abs(value) / np.sqrt(max(variance, _TINY))
         p_values.append(float(2 * special.stdtr(len(refits) - 1, -t)))
     return max(p_values)
+
+
+def effect_of_loss(
+    data: FitData, y: np.ndarray, known: Sequence[np.ndarray] = (), for_any_order: bool = True
+) -> Estimate | None:
+    """y at the lowest loss less y at the highest, along the least-squares line.
+
+    With `known` variables, it is over the part of that range that they leave unexplained: the most
+    that learning a run's loss as well would move a prediction.
+    """
+    if not data.has_range_of_loss:
+        return None
+    span, clusters = np.ptp(residuals(data.loss, known)), data.clusters
+
+    def allowing_for(columns: Sequence[np.ndarray]) -> Estimate | None:
+        effect = Regression([data.loss, *columns], y).effect([-span], clusters.groupings)
+        return effect.interval() if effect else None
+
+    found = allowing_for(known) if span > 1e-9 else None
+    if found is None or not (for_any_order and clusters.has_few_orders):
+        return found
+    # The line may owe its slope to the luck of one order of data. So the interval must also hold
+    # the slope among runs that read the same data.
+    within = allowing_for([*known, *clusters.order_luck(np.log10(data.tokens))])
+    first, second = ends(found), ends(within)
+    if not (first and second):
+        return estimate(found["value"])
+    return Estimate(value=found["value"], low=min(*first, *second), high=max(*first, *second))

@@ -6,11 +6,10 @@ import numpy as np
 
 from chesslm.fit import held_out
 from chesslm.fit.clusters import MIN_CLUSTERS
-from chesslm.fit.effects import effect_of_loss
 from chesslm.fit.estimates import Estimate, ends, is_beyond
 from chesslm.fit.fit_data import FitData, Lines
 from chesslm.fit.result import AtEqualCompute, Predictor, Relation, Verdict
-from chesslm.fit.trend import SIGNIFICANCE
+from chesslm.fit.trend import SIGNIFICANCE, effect_of_loss
 from chesslm.fit.wording import count, p_value, points, signed
 
 MIN_DESIGNS = 6
