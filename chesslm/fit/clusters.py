@@ -6,18 +6,20 @@ interval refits without each trunk in turn (the cluster jackknife), then without
 takes the wider result. Student's t has one degree of freedom fewer than there are clusters.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from scipy import special
+from scipy.cluster.hierarchy import DisjointSet
 
 from chesslm.fit import estimates
 from chesslm.fit.estimates import Band, Estimate
 from chesslm.fit.inputs import ScoredRun
 
 MIN_CLUSTERS = 3
+_ROUNDED_LOSS_DECIMALS = 4  # two models can tie to this many by chance
 Mask = np.ndarray  # which runs to use, as a boolean for each
 Statistic = Callable[[Mask], Any]
 
@@ -31,8 +33,8 @@ class Clusters:
 
     @classmethod
     def of(cls, runs: Sequence[ScoredRun]) -> Self:
-        trunks = _trunks_of(runs)
-        return cls(np.array(trunks), np.array(_orders_of(runs, trunks)))
+        trunks = linked(_named_trunks(runs), models_of(runs))
+        return cls(trunks, np.array(_orders_of(runs, trunks)))
 
     @property
     def shares_orders(self) -> bool:
@@ -73,7 +75,50 @@ class Clusters:
         return value, np.max(half_widths, axis=0) if half_widths else None
 
 
-def _trunks_of(runs: Sequence[ScoredRun]) -> list[str]:
+def linked(*labellings: Sequence[Hashable] | np.ndarray) -> np.ndarray:
+    """A number for each item. Items share it if any label, other than None, joins them."""
+    items = range(len(labellings[0]))
+    groups = DisjointSet(items)
+    for labels in labellings:
+        first_with: dict[Hashable, int] = {}
+        for item, label in enumerate(labels):
+            if label is not None:
+                groups.merge(first_with.setdefault(label, item), item)
+    return np.array([groups[item] for item in items])
+
+
+def models_of(runs: Sequence[ScoredRun]) -> np.ndarray:
+    """A number for each run's pretrained model, whatever names the table gives it."""
+    on_one_trunk = [
+        (trunk, run.variant, run.pretrained, run.last.weights)
+        for trunk, run in zip(_named_trunks(runs), runs, strict=True)
+    ]
+    same_digits = [None if _is_rounded(run.last.val_loss) else run.pretrained for run in runs]
+    return linked([run.last.weights for run in runs], on_one_trunk, same_digits)
+
+
+def _is_rounded(loss: float) -> bool:
+    return abs(loss - round(loss, _ROUNDED_LOSS_DECIMALS)) < 3e-7  # float32 is off by less
+
+
+def copies_among(runs: Sequence[ScoredRun]) -> dict[str, str]:
+    """The name of each run that repeats an earlier one's every number, and the earlier one's."""
+    first_with: dict[Hashable, str] = {}
+    copies = {}
+    for run in runs:
+        scores = tuple((row.rl_flops, row.accuracy) for row in run.rows)
+        numbers = run.arm, run.last.probe, run.last.weights, run.pretrained, scores
+        if (original := first_with.setdefault(numbers, run.name)) != run.name:
+            copies[run.name] = original
+    return copies
+
+
+def without_copies(runs: Sequence[ScoredRun]) -> list[ScoredRun]:
+    copies = copies_among(runs)
+    return [run for run in runs if run.name not in copies]
+
+
+def _named_trunks(runs: Sequence[ScoredRun]) -> list[str]:
     """Without a named trunk, runs are of one pretrained model if size, tokens and loss agree."""
     # One loss for every variant is the target that they were trained to, and tells no model apart.
     losses, variants = {run.last.val_loss for run in runs}, {run.variant for run in runs}
@@ -81,11 +126,11 @@ def _trunks_of(runs: Sequence[ScoredRun]) -> list[str]:
     return [run.last.trunk or (run.name if is_nominal else repr(run.pretrained)) for run in runs]
 
 
-def _orders_of(runs: Sequence[ScoredRun], trunks: list[str]) -> list[str]:
+def _orders_of(runs: Sequence[ScoredRun], trunks: np.ndarray) -> list[str]:
     """A seed stands for an order of data that is not named, unless it only reseeds SFT or RL."""
     seeds = {(trunk, run.last.seed) for trunk, run in zip(trunks, runs, strict=True)}
     seeds_pretraining = len(seeds) == len(set(trunks))
-    order_of: dict[str, str] = {}
+    order_of: dict[int, str] = {}
     for trunk, run in zip(trunks, runs, strict=True):
         seed = run.last.seed and seeds_pretraining and f"seed {run.last.seed}"
         order_of.setdefault(trunk, run.last.data_order or seed or f"trunk {trunk}")

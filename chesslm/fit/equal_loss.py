@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chesslm.fit.clusters import MIN_CLUSTERS
+from chesslm.fit.clusters import MIN_CLUSTERS, Mask
 from chesslm.fit.fit_data import LOSS_TOLERANCE, FitData
-from chesslm.fit.inputs import DEFAULT_VARIANT, column
+from chesslm.fit.inputs import column, variants_among
 from chesslm.fit.regression import Effect, Regression
 
 _MAX_DEGREE = 3
@@ -22,9 +22,7 @@ class Comparison:
 
 
 def variants_of(data: FitData) -> list[str]:
-    """The baseline comes first: the default recipe, or else the variant with the most runs."""
-    by_runs = [name for name, _ in Counter(data.variants.tolist()).most_common()]
-    return sorted(by_runs, key=lambda name: name != DEFAULT_VARIANT)
+    return variants_among(data.runs)
 
 
 def compare_variants(data: FitData) -> list[Comparison]:
@@ -40,7 +38,7 @@ def compare_variants(data: FitData) -> list[Comparison]:
     paired, unpaired = (Regression(x, data.judged.accuracy) for x in ([*columns, *luck], columns))
 
     def effect(name: str, against: str) -> Effect | None:
-        if not _share_a_loss([data.loss[data.variants == each] for each in (name, against)]):
+        if any(_gaps([data.loss[data.variants == each] for each in (name, against)])):
             return None
         weights = [float(each == name) - float(each == against) for each in names]
         if _is_one_run_a_seed(data):
@@ -60,6 +58,13 @@ def compare_variants(data: FitData) -> list[Comparison]:
 def has_sizes(data: FitData) -> bool:
     """A variant with another shape has another parameter count, which is no second size."""
     return any(np.ptp(data.params[data.variants == name]) for name in variants_of(data))
+
+
+def compare_sizes(data: FitData) -> Comparison:
+    """The largest against the smallest, if overlapping losses link them through the other sizes."""
+    has_gap = any(any(_gaps(_losses_by_size(data, own))) for own in _indicators(data))
+    effect = None if has_gap else size_effect(data, decades=np.ptp(np.log10(data.params)))
+    return Comparison("the largest size", "the smallest", effect)
 
 
 def size_effect(data: FitData, decades: float) -> Effect | None:
@@ -88,19 +93,18 @@ def _curve_of_loss(data: FitData) -> list[np.ndarray]:
     return [scaled**power for power in range(1, np.clip(points - 1, 1, _MAX_DEGREE) + 1)]
 
 
+def _losses_by_size(data: FitData, own: Mask) -> list[np.ndarray]:
+    return [data.loss[own & (data.params == size)] for size in np.unique(data.params[own])]
+
+
 def _sizes_share_a_loss(data: FitData) -> bool:
-    def losses_by_size(own: np.ndarray) -> list[np.ndarray]:
-        return [data.loss[own & (data.params == size)] for size in np.unique(data.params[own])]
-
-    return any(_share_a_loss(losses_by_size(own)) for own in _indicators(data))
+    return any(not all(_gaps(_losses_by_size(data, own))) for own in _indicators(data))
 
 
-def _share_a_loss(groups: list[np.ndarray]) -> bool:
-    """Whether the ranges of loss of any two groups meet."""
-    return any(
-        max(first.min(), second.min()) <= min(first.max(), second.max()) + LOSS_TOLERANCE
-        for first, second in itertools.combinations(groups, 2)
-    )
+def _gaps(groups: list[np.ndarray]) -> np.ndarray:
+    """For each group of losses after the lowest, whether it begins above all those before it."""
+    lows, highs = np.array(sorted((group.min(), group.max()) for group in groups)).T
+    return lows[1:] > np.maximum.accumulate(highs)[:-1] + LOSS_TOLERANCE
 
 
 def _is_one_run_a_seed(data: FitData) -> bool:
@@ -108,4 +112,5 @@ def _is_one_run_a_seed(data: FitData) -> bool:
     runs, repeats = len(data.runs), set(Counter(data.variants).values())
     cells = set(zip(data.variants, data.clusters.orders, strict=True))
     is_balanced = len(repeats) == 1 and min(repeats) >= MIN_CLUSTERS
-    return data.is_loss_matched and is_balanced and len(cells) == runs and not has_sizes(data)
+    is_independent = len(cells) == len(set(data.models)) == runs
+    return data.is_loss_matched and is_balanced and is_independent and not has_sizes(data)

@@ -8,26 +8,29 @@ from typing import cast
 import numpy as np
 
 from chesslm.config.fitting import DEFAULT_MARGIN, FitSettings
-from chesslm.fit import equal_loss, held_out, notes, questions, terminal, verdict
-from chesslm.fit.arms import about_rollouts, paired_difference
+from chesslm.fit import arms, assumptions, equal_loss, held_out, notes, questions, terminal, verdict
 from chesslm.fit.clusters import Clusters, Mask
 from chesslm.fit.curves import fit_ceiling, fit_curve
 from chesslm.fit.estimates import Estimate, plain, rms
 from chesslm.fit.fit_data import FitData, data_of
-from chesslm.fit.inputs import ScoredRun, read_runs, write_rows
+from chesslm.fit.inputs import ROWS, ScoredRun, read_runs, table_of
 from chesslm.fit.law import LawFit, coefficients, final_predictions, law_errors
 from chesslm.fit.result import FitResult, FittedRun, OtherArm, Probe, SeedSpread
 from chesslm.fit.trend import spearman
 from chesslm.store.contract import Result, kind_of, read_config, read_result
 from chesslm.store.index import MAIN_ARM
 from chesslm.store.writer import Folder
+from chesslm.utils import files
 from chesslm.utils.errors import UserError
+
+_NO_RUNS = assumptions.Obstacle("No run has finished yet.", "Finish a run.")
 
 
 def fit(settings: FitSettings, folder: Folder) -> Result:
     runs, missing = read_runs(settings.input)
     result = analyse(runs, missing, settings.arm, settings.reference_flops, margin_of(settings))
-    write_rows(folder.path, runs)
+    # With the data, `plan` and `report` need only the fit's folder.
+    files.write_json(folder.path / ROWS, table_of(runs))
     return dict(result)
 
 
@@ -55,11 +58,12 @@ def analyse(
     margin: float = DEFAULT_MARGIN,
 ) -> FitResult:
     """Everything that `fit` finds. Arms are fitted apart, and the chosen one leads."""
+    assumptions.require_comparable(runs)
     arm = _choose_arm(runs, arm, may_be_empty=bool(missing))
     labels = notes.labels(runs, missing)
     result = FitResult(
-        **verdict.NO_RUNS,
-        questions=questions.unanswered(verdict.NO_RUNS),
+        **verdict.inconclusive(_NO_RUNS.sentence, _NO_RUNS.next_step),
+        questions=questions.unanswered(_NO_RUNS),
         margin=margin,
         rivals_sentence=None,
         spearman=None,
@@ -74,18 +78,20 @@ def analyse(
         other_arms={},
     )
     result["notes"] += notes.about_trouble(runs)
+    result["notes"] += notes.about_copies(runs)
     own = [run for run in runs if run.arm == arm]
     if data := data_of(runs, arm, reference_flops):
+        _add_questions(result, data)
         _add_relations(result, data)
-        _add_questions(result, data, reference_flops)
         _add_law(result, LawFit(data, data.by_flops), probes=[run for run in own if run.last.probe])
     result["notes"] += notes.about_code(runs)
     if missing:
         result["next_step"] = result["next_step"] and "Finish the runs that are left out."
         result["notes"].append(f"Left out, as failed or unfinished: {', '.join(missing)}.")
     for name in dict.fromkeys(run.arm for run in runs if run.arm != arm):
-        result["other_arms"][name] = _other_arm(runs, name, own, reference_flops)
-        result["notes"] += about_rollouts([run for run in runs if run.arm == name], own)
+        other = [run for run in runs if run.arm == name]
+        result["other_arms"][name] = _other_arm(other, own, reference_flops)
+        result["notes"] += arms.caveats(other, own) if own else []
     return plain(result)
 
 
@@ -97,6 +103,16 @@ def _choose_arm(runs: Sequence[ScoredRun], arm: str | None, may_be_empty: bool) 
     if arm not in arms and not may_be_empty:
         raise UserError(f"No arm {arm!r}. Choose from {', '.join(arms)}.")
     return arm
+
+
+def _add_questions(result: FitResult, data: FitData) -> None:
+    margin = result["margin"]
+    result["questions"] = questions.ask(data, margin)
+    if healthy := data.without_trouble():
+        result["notes"] += notes.without_trouble(questions.ask(healthy, margin))
+    result["notes"] += notes.about_answers(result["questions"], margin)
+    result["notes"] += notes.about_independence(data)
+    result["notes"] += notes.about_measures(data)
 
 
 def _add_relations(result: FitResult, data: FitData) -> None:
@@ -111,6 +127,9 @@ def _add_relations(result: FitResult, data: FitData) -> None:
     )
     by_rollouts = result["equal_rollouts"] if data.judged is data.by_rollouts else None
     judged = by_rollouts or result["equal_flops"]
+    level = result["questions"]["level"]
+    if judged["verdict"] == "predicts" and level["answer"] != "yes":  # it rests on runs in trouble
+        judged.update(verdict.inconclusive(level["sentence"], level["next_step"]))
     result["verdict"], result["sentence"] = judged["verdict"], judged["sentence"]
     result["next_step"] = judged["next_step"]
 
@@ -125,25 +144,12 @@ def _add_relations(result: FitResult, data: FitData) -> None:
     }
 
     result["rivals"] = held_out.compare_predictors(data)
-    result["rivals_sentence"] = verdict.about_competitors(result["rivals"])
-    tenfold = equal_loss.size_effect(data, decades=1)
-    result["size_at_equal_loss"] = tenfold.interval() if tenfold else None
-    result["size_sentence"] = verdict.about_size(data, result["size_at_equal_loss"])
     result["seeds"] = _seed_spread(data)
-
-
-def _add_questions(result: FitResult, data: FitData, reference_flops: float | None) -> None:
-    margin = result["margin"]
-    result["questions"] = questions.ask(data, result, margin)
-    healthy = [run for run in data.runs if not run.trouble]
-    if 0 < len(healthy) < len(data.runs):
-        rest = FitData(healthy, reference_flops)
-        judged = verdict.at_equal(rest, rest.judged)
-        result["notes"] += notes.without_trouble(questions.ask(rest, judged, margin))
-    result["notes"] += notes.about_answers(result["questions"], margin)
-    result["notes"] += notes.about_independence(data)
-    result["notes"] += notes.about_compute(data)
-    result["notes"] += notes.about_scores(data)
+    result["size_at_equal_loss"] = None
+    if not assumptions.unequal_compute(data, data.judged):
+        result["rivals_sentence"] = verdict.about_competitors(result["rivals"])
+        tenfold = equal_loss.size_effect(data, decades=1)
+        result["size_at_equal_loss"] = tenfold.interval() if tenfold else None
 
 
 def _add_law(result: FitResult, fitted: LawFit, probes: Sequence[ScoredRun]) -> None:
@@ -158,17 +164,14 @@ def _add_law(result: FitResult, fitted: LawFit, probes: Sequence[ScoredRun]) -> 
 
 
 def _other_arm(
-    runs: Sequence[ScoredRun],
-    arm: str,
-    baseline: Sequence[ScoredRun],
-    reference_flops: float | None,
+    runs: Sequence[ScoredRun], baseline: Sequence[ScoredRun], reference_flops: float | None
 ) -> OtherArm:
-    data = data_of(runs, arm, reference_flops)
+    data = data_of(runs, runs[0].arm, reference_flops)
     return OtherArm(
         runs=len(data.runs) if data else 0,
         verdict=verdict.at_equal(data, data.judged)["verdict"] if data else "inconclusive",
         spearman=spearman(data.loss, data.final) if data else None,
-        **paired_difference([run for run in runs if run.arm == arm], baseline),
+        **arms.paired_difference(runs, baseline),
     )
 
 
@@ -218,8 +221,8 @@ def _seed_spread(data: FitData) -> SeedSpread | None:
     """The pooled standard deviation between seeds, beside the effect of loss."""
     loss, accuracy = data.loss, data.judged.accuracy
     alike: dict[tuple, dict] = defaultdict(dict)
-    for run, value in zip(data.runs, accuracy, strict=True):
-        alike[run.design, run.last.variant][run.last.seed] = value
+    for run, design, value in zip(data.runs, data.designs, accuracy, strict=True):
+        alike[design, run.last.variant][run.last.seed] = value
     repeats = [np.array([*by_seed.values()]) for by_seed in alike.values() if len(by_seed) > 1]
     if not repeats:
         return None

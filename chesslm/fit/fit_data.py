@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chesslm.fit.clusters import Clusters, Mask, folds
+from chesslm.fit.clusters import Clusters, Mask, folds, linked, models_of, without_copies
 from chesslm.fit.curves import fit_curve
 from chesslm.fit.inputs import ScoredRun, column
-from chesslm.utils.errors import UserError
 
 # With fewer pairs of size and budget than this, fitting a curvature would only fit noise.
 _DESIGNS_FOR_CURVATURE = 8
@@ -21,7 +20,7 @@ SCORES_BEFORE_RL = {
     "sft_coverage": ("coverage", "coverage_k"),
     "sft_solution_logprob": ("solution_logprob", None),
 }
-_NEAR = 0.02  # in log10: runs of one size differ by a few percent in FLOPs
+NEAR = 0.02  # in log10: runs of one size differ by a few percent in FLOPs
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,7 @@ class Lines:
     accuracy: np.ndarray  # at the reference
     slope: np.ndarray  # for each tenfold; NaN for a run with one checkpoint
     is_extrapolated: np.ndarray
+    offsets: list[np.ndarray]  # of each run's checkpoints from the reference, in log10
 
 
 def fit_lines(runs: Sequence[ScoredRun], axis: str, reference: float | None = None) -> Lines:
@@ -51,7 +51,8 @@ def fit_lines(runs: Sequence[ScoredRun], axis: str, reference: float | None = No
         flops_per_unit * 10**at,
         np.array([line(at) for line in lines]),
         np.where(last > first, [line.gradient for line in lines], np.nan),
-        (at < first - _NEAR) | (at > last + _NEAR),
+        (at < first - NEAR) | (at > last + NEAR),
+        [x - at for x in spent],
     )
 
 
@@ -67,12 +68,13 @@ class FitData:
     """The runs that are fitted. Every array has an entry for each run."""
 
     def __init__(self, runs: Sequence[ScoredRun], reference_flops: float | None = None) -> None:
-        self.runs = runs
+        self.runs, self._reference_flops = runs, reference_flops
         self.params, self.tokens = column(runs, "params"), column(runs, "tokens")
         self.loss, self.final = column(runs, "val_loss"), column(runs, "accuracy")
         self.sft = self.before_rl("accuracy")
-        self.clusters = Clusters.of(runs)
-        self.designs = np.array([run.design for run in runs])
+        self.clusters, self.models = Clusters.of(runs), models_of(runs)
+        # A pair of size and budget. Two targets that led to one model are one budget.
+        self.designs = linked([(run.last.params, run.budget) for run in runs], self.models)
         self.variants = np.array([run.variant for run in runs])
         self.is_loss_matched = bool(np.ptp(self.loss) <= LOSS_TOLERANCE)
         self.has_range_of_loss = bool(np.ptp(self.loss) >= _MIN_RANGE_OF_LOSS)
@@ -85,6 +87,13 @@ class FitData:
         is_extrapolated = self.by_flops.is_extrapolated.any() and reference_flops is None
         if is_extrapolated and self.by_rollouts and not self.by_rollouts.is_extrapolated.any():
             self.judged = self.by_rollouts
+
+    def without_trouble(self) -> "FitData | None":
+        """The healthy runs, if some runs are healthy and some are not."""
+        healthy = [run for run in self.runs if not run.trouble]
+        return (
+            FitData(healthy, self._reference_flops) if 0 < len(healthy) < len(self.runs) else None
+        )
 
     def before_rl(self, key: str) -> np.ndarray:
         """A score of the model that RL started from; NaN where it is not given."""
@@ -119,17 +128,12 @@ class FitData:
         phrases = []
         for key, value in values.items():
             seen = [getattr(row, key) for run in self.runs for row in run.curve]
-            if not min(seen) / 10**_NEAR <= value <= max(seen) * 10**_NEAR:
+            if not min(seen) / 10**NEAR <= value <= max(seen) * 10**NEAR:
                 phrases.append(f"{key} {value:.3g} (the data: {min(seen):.3g} to {max(seen):.3g})")
         return phrases
 
 
 def data_of(runs: Sequence[ScoredRun], arm: str, reference_flops: float | None) -> FitData | None:
-    """The arm's runs without its probes; None if none has finished."""
+    """The arm's runs without its probes and copies; None if none has finished."""
     fitted = [run for run in runs if run.arm == arm and not run.last.probe]
-    for key, rule in (("val_set", "Losses"), ("split", "Accuracies")):
-        examples = {getattr(run.last, key): run.name for run in fitted}
-        if len(examples) > 1:
-            first, second, *_ = examples.values()
-            raise UserError(f"{rule} compare only on one {key}, but {first} and {second} differ.")
-    return FitData(fitted, reference_flops) if fitted else None
+    return FitData(without_copies(fitted), reference_flops) if fitted else None

@@ -24,12 +24,13 @@ ROWS = "rows.json"
 DEFAULT_VARIANT = "(default)"  # the name shown for runs that have no variant
 _REQUIRED = ("run", "params", "tokens", "val_loss", "rl_flops", "accuracy")
 _FLAGS = ("probe", "synthetic", "may_be_contaminated")
-_NAMES = ("run", "trunk", "data_order", "seed", "variant", "arm", "val_set", "split")
-_WORDS = (*_NAMES, *_FLAGS, "trouble", "code")
+_NAMES = ("run", "model", "weights", "trunk", "data_order", "seed", "variant", "arm")
+_SCORED_ON = ("val_set", "test_set", "split")
+_WORDS = (*_NAMES, *_SCORED_ON, *_FLAGS, "trouble", "code")
 _SHARES = ("accuracy", "pass", "chance", "fixed_answer", "coverage", "rare", "legal_move")
 _COUNTS = ("params", "tokens", "rl_flops", "sft_flops", "rollouts")
-_PRETRAINING = ("params", "tokens", "val_loss", "target_loss", "trunk", "data_order")
-_FIXED_WITHIN_A_RUN = (*_PRETRAINING, "probe", "val_set", "split")
+_PRETRAINING = ("params", "tokens", "val_loss", "target_loss", "weights", "trunk", "data_order")
+_FIXED_WITHIN_A_RUN = (*_PRETRAINING, *_SCORED_ON, "probe")
 
 
 class CheckpointRow(BaseModel):
@@ -43,6 +44,8 @@ class CheckpointRow(BaseModel):
     val_loss: Positive
     rl_flops: NonNegative
     accuracy: Share
+    model: str | None = None  # the name of its size, which a variant of another shape keeps
+    weights: str | None = None  # a hash of the pretrained model's weights
     trunk: str | None = None
     data_order: str | None = None  # shared by runs whose pretraining read the same order of data
     seed: str | None = None
@@ -51,6 +54,7 @@ class CheckpointRow(BaseModel):
     probe: bool = False
     target_loss: Positive | None = None  # the budget, where it was given as a loss
     val_set: str | None = None
+    test_set: str | None = None  # a name or hash of the puzzles behind `accuracy`
     sft_flops: NonNegative = 0
     rollouts: NonNegative | None = None
     accuracy_low: Share | None = None
@@ -85,13 +89,13 @@ class ScoredRun:
 
     @property
     def pretrained(self) -> tuple[float, float, float]:
-        """What tells one pretrained model from another."""
+        """What every table says of the pretrained model."""
         return self.last.params, self.last.tokens, self.last.val_loss
 
     @property
-    def design(self) -> str:
-        """Its size and budget, which it shares with its other seeds."""
-        return repr((self.last.params, self.last.target_loss or self.last.tokens))
+    def budget(self) -> float:
+        """How long it was to be pretrained, as a loss or in tokens."""
+        return self.last.target_loss or self.last.tokens
 
     @property
     def variant(self) -> str:
@@ -121,6 +125,12 @@ def column(runs: Sequence[ScoredRun], key: str) -> np.ndarray:
     return np.array([getattr(run.last, key) for run in runs])
 
 
+def variants_among(runs: Sequence[ScoredRun]) -> list[str]:
+    """The baseline comes first: the default recipe, or else the variant with the most runs."""
+    by_runs = [name for name, _ in Counter(run.variant for run in runs).most_common()]
+    return sorted(by_runs, key=lambda name: name != DEFAULT_VARIANT)
+
+
 def read_runs(paths: Sequence[Path]) -> tuple[list[ScoredRun], list[str]]:
     """The runs that have an RL checkpoint, and the names of those that have none yet.
 
@@ -144,14 +154,15 @@ def _missing_runs(path: Path) -> list[str]:
     return read_result(path)["missing_runs"] if kind_of(path) == "fit" else []
 
 
-def write_rows(folder: Path, runs: Sequence[ScoredRun]) -> None:
-    """Keep the data with a fit, so that `plan` and `report` need only its folder."""
-    rows = [
-        row.model_dump(exclude_none=True) | {"run": run.name, "arm": run.arm}
+def table_of(runs: Sequence[ScoredRun]) -> list[dict[str, Any]]:
+    """Every row, in the form that is read here."""
+    return [
+        row.model_dump(exclude={"sets"}, exclude_none=True)
+        | {"run": run.name, "arm": run.arm}
+        | {f"accuracy_{name}": value for name, value in row.sets.items()}
         for run in runs
         for row in run.rows
     ]
-    files.write_json(folder / ROWS, rows)
 
 
 def prefixes_of(paths: Sequence[Path]) -> list[str]:
@@ -170,7 +181,7 @@ def _read_rows(path: Path) -> list[CheckpointRow]:
         return [_row(values, f"{path}, run {values['run']}") for values in index.read_rows(path)]
     if path.is_dir():
         read_result(path, "study", "fit")
-        return [CheckpointRow(**values) for values in files.read_json(path / ROWS)]
+        return [_row(values, str(path)) for values in files.read_json(path / ROWS)]
     sets = {f"accuracy_{name}": None for domain in domains.every() for name in domain.sources}
     optional = [
         key for key in (*CheckpointRow.model_fields, *sets) if key not in (*_REQUIRED, "sets")
@@ -200,7 +211,7 @@ def _row(values: dict[str, Any], where: str) -> CheckpointRow:
         if key.startswith("accuracy_") and key not in CheckpointRow.model_fields
     }
     try:
-        return CheckpointRow.model_validate(given | {"sets": sets})
+        return CheckpointRow.model_validate({"sets": sets} | given)
     except ValidationError as error:
         first = error.errors()[0]
         key = "_".join(map(str, first["loc"])).replace("sets_", "accuracy_", 1)

@@ -3,16 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
-from chesslm.fit.clusters import MIN_CLUSTERS
+from chesslm.fit import assumptions
+from chesslm.fit.clusters import MIN_CLUSTERS, copies_among
 from chesslm.fit.estimates import ends, is_within
-from chesslm.fit.fit_data import SCORES_BEFORE_RL, FitData
-from chesslm.fit.held_out import NAMES
+from chesslm.fit.fit_data import FitData
 from chesslm.fit.inputs import ScoredRun
 from chesslm.fit.questions import named
 from chesslm.fit.result import LossCoefficients, Questions
-from chesslm.fit.wording import count, listed, signed
+from chesslm.fit.wording import count, examples, listed, signed
 
 SYNTHETIC, VALIDATION = "synthetic data", "validation puzzles"
 _TROUBLE = {
@@ -20,7 +18,6 @@ _TROUBLE = {
     "no_signal": "no reward signal in RL",
     "lost_format": "malformed answers",
 }
-_MOST_EXAMPLES = 3
 
 
 def labels(runs: Sequence[ScoredRun], missing: Sequence[str]) -> list[str]:
@@ -51,11 +48,9 @@ def without_trouble(found: Questions) -> Iterator[str]:
 
 
 def about_code(runs: Sequence[ScoredRun]) -> Iterator[str]:
-    versions = []
-    for version, names in _runs_by_code(runs).items():
-        rest = len(names) - _MOST_EXAMPLES
-        examples = names if rest < 1 else [*names[:_MOST_EXAMPLES], f"{rest} more"]
-        versions.append(f"{version} worked on {listed(examples)}")
+    versions = [
+        f"{code} worked on {examples(names)}" for code, names in _runs_by_code(runs).items()
+    ]
     if len(versions) > 1:
         yield (
             f"The runs were made by {len(versions)} versions of the code, so a difference between "
@@ -83,15 +78,17 @@ def about_answers(found: Questions, margin: float) -> Iterator[str]:
         yield "Runs of equal loss do not end alike, yet the verdict and the scaling law pool them."
 
 
-def about_scores(data: FitData) -> Iterator[str]:
-    used = data.scores_before_rl()
-    for name, (key, _) in SCORES_BEFORE_RL.items():
-        values = data.before_rl(key)
-        if name not in used and len(set(values[~np.isnan(values)])) > 1:
-            yield f"{NAMES[name]} does not compete with loss: some runs lack it, or differ in k."
+def about_copies(runs: Sequence[ScoredRun]) -> Iterator[str]:
+    if copies := [f"{copy} (of {original})" for copy, original in copies_among(runs).items()]:
+        yield f"Left out, as copies that repeat every number of another run: {examples(copies)}."
 
 
 def about_independence(data: FitData) -> Iterator[str]:
+    if (models := len(set(data.models))) < len(data.runs):
+        yield (
+            f"The {len(data.runs)} runs start from only {count(models, 'pretrained model')}. "
+            "Runs of one model are held out together, and count as one trunk."
+        )
     if not data.clusters.groupings:
         trunks = len(set(data.clusters.trunks))
         yield f"There are no intervals: they need {MIN_CLUSTERS} pretraining runs, not {trunks}."
@@ -110,7 +107,7 @@ def about_independence(data: FitData) -> Iterator[str]:
         )
 
 
-def about_compute(data: FitData) -> Iterator[str]:
+def about_measures(data: FitData) -> Iterator[str]:
     lines = data.by_flops
     if lines.is_extrapolated.any():
         yield (
@@ -119,11 +116,8 @@ def about_compute(data: FitData) -> Iterator[str]:
             + " So runs are compared at equal rollouts."
             * (data.judged is not lines)
         )
-    if flat := int(np.isnan(lines.slope).sum()):
-        yield (
-            "A run with one RL checkpoint has no slope, so its accuracy is taken as measured, "
-            f"whatever its compute. That applies to {count(flat, 'run')}."
-        )
+    if untested := assumptions.untested_scores(data):
+        yield untested.sentence
 
 
 def about_loss_law(law: LossCoefficients | None, data: FitData) -> Iterator[str]:

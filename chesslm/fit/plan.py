@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from chesslm.config.fitting import DEFAULT_MARGIN, PlanSettings
-from chesslm.fit import questions, verdict
+from chesslm.fit import questions
 from chesslm.fit.estimates import Estimate, clipped, ends, plain
 from chesslm.fit.fit_data import FitData, data_of
 from chesslm.fit.inputs import column, read_runs
@@ -82,6 +82,7 @@ def plan(settings: PlanSettings, folder: Folder) -> Result:
             "arm": fit["arm"],
             "judged_at_equal": data.judged.unit,
             "val_set": data.runs[0].last.val_set,
+            "test_set": data.runs[0].last.test_set,
             "split": data.runs[0].last.split,
             "curve": {"rl_flops": along, **clipped(curve)},
             "known_models": sorted({run.pretrained for run in runs}),
@@ -163,13 +164,13 @@ def _choose(data: FitData, law: Law, settings: PlanSettings) -> Split:
 def _warnings(fitted: LawFit, split: Split, share: Estimate, fit: FitResult) -> list[str]:
     data, margin = fitted.data, fit.get("margin", DEFAULT_MARGIN)
     outside = data.outside(**split._asdict())
-    # Judged afresh, since an earlier release may have made the fit.
-    found = verdict.at_equal(data, data.judged)["verdict"]
-    is_loss_too_little = questions.loss_is_enough(data, margin)["answer"] == "no"
+    answers = questions.ask(data, margin)
+    is_unproven = answers["level"]["answer"] != "yes"
+    is_loss_too_little = answers["loss_is_enough"]["answer"] == "no"
     is_at_edge = bool(np.isclose(share["value"], _SHARES).any())
     conditions = {
         f"This lies outside the data, and is extrapolated: {'; '.join(outside)}.": bool(outside),
-        f"The fit's verdict is {found}, so its law is a weak guide.": found != "predicts",
+        "Loss is not shown to predict accuracy, so the law is a weak guide.": is_unproven,
         "The law knows only loss, but runs of equal loss did not end alike.": is_loss_too_little,
         "The law rests on accuracies that were extrapolated to equal RL FLOPs.": (
             data.judged.is_extrapolated.any()

@@ -4,18 +4,12 @@ from typing import cast
 
 import numpy as np
 
-from chesslm.fit import equal_loss, held_out, verdict
+from chesslm.fit import assumptions, equal_loss, held_out, verdict
+from chesslm.fit.assumptions import Obstacle, more_runs
 from chesslm.fit.equal_loss import Comparison
 from chesslm.fit.estimates import Estimate, is_beyond, is_within
 from chesslm.fit.fit_data import FitData
-from chesslm.fit.result import (
-    Answer,
-    AnswerName,
-    BeyondSft,
-    LossIsEnough,
-    Questions,
-    Verdict,
-)
+from chesslm.fit.result import Answer, AnswerName, BeyondSft, LossIsEnough, Questions
 from chesslm.fit.trend import effect_of_loss
 from chesslm.fit.wording import listed, signed, the_margin
 
@@ -26,19 +20,39 @@ TITLES = {
 }
 
 
-def ask(data: FitData, judged: Verdict, margin: float) -> Questions:
-    return Questions(
-        level=level(data, judged, margin),
+def ask(data: FitData, margin: float) -> Questions:
+    found = Questions(
+        level=level(data, margin),
         beyond_sft=beyond_sft(data, margin),
         loss_is_enough=loss_is_enough(data, margin),
     )
+    if healthy := data.without_trouble():
+        _withdraw_what_rests_on_trouble(found, healthy, margin)
+    return found
+
+
+def _withdraw_what_rests_on_trouble(found: Questions, healthy: FitData, margin: float) -> None:
+    """If the healthy runs can answer a question alone, they must give the same answer."""
+    obstacles = {
+        "level": assumptions.of_level(healthy, healthy.judged),
+        "beyond_sft": assumptions.of_beyond_sft(healthy),
+        "loss_is_enough": assumptions.of_loss_is_enough(healthy, margin),
+    }
+    for name, again in named(ask(healthy, margin)).items():
+        question = named(found)[name]
+        if question["answer"] not in ("inconclusive", again["answer"]) and not obstacles[name]:
+            sentence = (
+                f"The answer rests on the runs in trouble: it is {question['answer']} with them, "
+                f"and {again['answer']} without them."
+            )
+            question.update(_blocked(Obstacle(sentence, "Redo those runs."), question["effect"]))
 
 
 def named(found: Questions) -> dict[str, Answer]:
     return cast(dict[str, Answer], found)
 
 
-def unanswered(reason: Verdict) -> Questions:
+def unanswered(reason: Obstacle) -> Questions:
     blank = _blocked(reason)
     return Questions(
         level=blank,
@@ -47,30 +61,29 @@ def unanswered(reason: Verdict) -> Questions:
     )
 
 
-def level(data: FitData, judged: Verdict, margin: float) -> Answer:
+def level(data: FitData, margin: float) -> Answer:
     effect = effect_of_loss(data, data.judged.accuracy)
-    if obstacle := verdict.obstacle(data):
-        return _blocked(obstacle, effect)
+    if obstacle := assumptions.of_level(data, data.judged):
+        return _blocked(obstacle, None if obstacle.voids_effects else effect)
     finding = _over_the_range(data, f"accuracy at equal RL {data.judged.unit}", effect)
-    if judged["verdict"] == "predicts":
+    if verdict.predicts(data, data.judged.accuracy):
         return _question("yes", f"{finding} That holds on held-out runs.", effect)
     if is_within(effect, margin):
         return _question("no", f"{finding} That is within {the_margin(margin)}.", effect)
     sentence = f"{finding} The runs neither show that loss predicts it nor rule that out."
-    return _question("inconclusive", sentence, effect, verdict.more_runs(data))
+    return _question("inconclusive", sentence, effect, more_runs(data))
 
 
 def beyond_sft(data: FitData, margin: float) -> BeyondSft:
-    if np.isnan(data.sft).any():
-        sentence = "Not every run has a score from before RL, so what RL adds is unknown."
-        question = _question("inconclusive", sentence, None, "Add rows with rl_flops 0.")
-        return BeyondSft(**question, mean_gain=None, beyond_scores=None)
+    obstacle = assumptions.of_beyond_sft(data)
+    if obstacle and obstacle.voids_effects:
+        return unanswered(obstacle)["beyond_sft"]
     gain = data.judged.accuracy - data.sft
     mean_gain = data.clusters.estimate(lambda kept: gain[kept].mean())
     # Where RL changes nothing, there is no trend for a lucky order of data to have hidden.
     is_idle = is_within(mean_gain, margin)
     effect = effect_of_loss(data, gain, for_any_order=not is_idle)
-    if obstacle := verdict.obstacle(data):
+    if obstacle:
         return BeyondSft(**_blocked(obstacle, effect), mean_gain=mean_gain, beyond_scores=None)
 
     scores = data.scores_before_rl()
@@ -81,6 +94,7 @@ def beyond_sft(data: FitData, margin: float) -> BeyondSft:
     )
 
     answer: AnswerName = "inconclusive"
+    next_step = more_runs(data)
     if is_within(effect, margin):
         answer, reason = "no", f"That is within {the_margin(margin)}."
     elif beyond and is_within(beyond, margin):
@@ -89,13 +103,15 @@ def beyond_sft(data: FitData, margin: float) -> BeyondSft:
             f"But given {names}, learning the loss moves a prediction by {signed(beyond)}, which "
             f"is within {the_margin(margin)}."
         )
-    elif not all(verdict.tests(data, held_out.relation(data, gain))):
+    elif not verdict.predicts(data, gain):
         reason = "The runs neither show that loss predicts the gain nor rule that out."
     elif unbeaten := _first_unbeaten_score(data):
         reason = f"Loss predicts the gain, but is not shown to tell more than {unbeaten}."
+    elif untested := assumptions.untested_scores(data):
+        reason, next_step = untested.sentence, untested.next_step
     else:
         answer, reason = "yes", f"That holds on held-out runs, and loss tells more than {names}."
-    question = _question(answer, f"{finding} {reason}", effect, verdict.more_runs(data))
+    question = _question(answer, f"{finding} {reason}", effect, next_step)
     return BeyondSft(**question, mean_gain=mean_gain, beyond_scores=beyond)
 
 
@@ -107,12 +123,12 @@ def _first_unbeaten_score(data: FitData) -> str | None:
 
 
 def loss_is_enough(data: FitData, margin: float) -> LossIsEnough:
-    comparisons, (baseline, *_) = equal_loss.compare_variants(data), equal_loss.variants_of(data)
+    baseline = equal_loss.variants_of(data)[0]
+    if obstacle := assumptions.of_loss_is_enough(data, margin):
+        return LossIsEnough(**_blocked(obstacle), baseline=baseline, variants={}, size=None)
+    comparisons = equal_loss.compare_variants(data)
     variants = {each.name: _interval(each) for each in comparisons if each.against == baseline}
-    size = None
-    if equal_loss.has_sizes(data):
-        effect = equal_loss.size_effect(data, decades=np.ptp(np.log10(data.params)))
-        size = Comparison("the largest size", "the smallest", effect)
+    size = equal_loss.compare_sizes(data) if equal_loss.has_sizes(data) else None
     question = _equivalence(data, comparisons, size, margin)
     return LossIsEnough(
         **question, baseline=baseline, variants=variants, size=_interval(size) if size else None
@@ -124,9 +140,6 @@ def _equivalence(
 ) -> Answer:
     """`yes` if every interval is inside the margin, and `no` if any one is wholly beyond it."""
     everything = [*variants, size] if size else variants
-    if not everything:
-        sentence = "The runs have one size and one variant, so there is nothing to compare."
-        return _question("inconclusive", sentence, None, "Add a variant or a size.")
     # At equal loss, sizes have read different amounts of data, so its order's luck does not cancel.
     testable = variants if data.clusters.has_few_orders else everything
     tail = 0.025 / len(everything)  # Bonferroni, since any one comparison can give a `no`
@@ -138,7 +151,7 @@ def _equivalence(
 
     if apart:
         return _question("no", f"{finding} That is beyond {the_margin(margin)}.", effect)
-    if obstacle := verdict.at_a_limit(data):  # there, all runs end alike whatever they are
+    if obstacle := assumptions.at_a_limit(data):  # there, all runs end alike whatever they are
         return _blocked(obstacle, effect)
     if effect is None:
         next_step = "Widen the budgets until the losses overlap, or give them as target losses."
@@ -151,7 +164,7 @@ def _equivalence(
         return _question("inconclusive", sentence, effect, "Add seeds.")
     if testable != everything:
         sentence = f"{finding} But the sizes share too few orders of data to rule out their luck."
-        return _question("inconclusive", sentence, effect, verdict.more_runs(data))
+        return _question("inconclusive", sentence, effect, more_runs(data))
     compared = listed(["variants"] * bool(variants) + ["sizes"] * bool(size))
     sentence = f"{finding} Every difference between {compared} is within {the_margin(margin)}."
     return _question("yes", sentence + " Only size was varied." * (not variants), effect)
@@ -188,5 +201,5 @@ def _question(
     return Answer(answer=answer, sentence=sentence, effect=effect, next_step=next_step)
 
 
-def _blocked(reason: Verdict, effect: Estimate | None = None) -> Answer:
-    return _question("inconclusive", reason["sentence"], effect, reason["next_step"])
+def _blocked(reason: Obstacle, effect: Estimate | None = None) -> Answer:
+    return _question("inconclusive", reason.sentence, effect, reason.next_step)

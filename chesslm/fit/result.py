@@ -139,6 +139,7 @@ class Probe(TypedDict):
 
 class PairedDifference(TypedDict):
     pairs: int
+    paired_by: Literal["model", "design"] | None  # a design is a size, a budget and a seed
     trunks: int
     difference: Estimate | None
 
@@ -153,7 +154,6 @@ class Findings(TypedDict, total=False):
     """The fields that are there only once a run has finished."""
 
     judged_at_equal: str
-    size_sentence: str
     reference_flops: float
     trunks: int
     data_orders: int

@@ -35,10 +35,11 @@ def verdict_lines(fit: FitResult) -> Iterator[str]:
         yield f"Next: {fit['next_step']}"
     for name, arm in fit["other_arms"].items():
         if difference := arm["difference"]:
+            alike = " of one size, budget and seed" * (arm.get("paired_by") == "design")
             doubt = " They are too few for an interval." * (difference["low"] is None)
             yield (
                 f"After RL, {name} differs from {fit['arm']} by {signed(difference)}, over "
-                f"{count(arm['pairs'], 'pair')} of runs.{doubt}"
+                f"{count(arm['pairs'], 'pair')} of runs{alike}.{doubt}"
             )
     for note in fit["notes"]:
         yield f"Note: {note}"

@@ -44,8 +44,9 @@ def trend_p(data: FitData, y: np.ndarray, known: Sequence[np.ndarray] = ()) -> f
     if not clusters.groupings or loss_left @ loss_left < _TINY:
         return None
     value = slope(np.ones(len(y), bool))
-    # The variance of the slope if y's ranks were dealt to the runs at random.
-    by_chance = (y_left @ y_left) / (loss_left @ loss_left) / max(1, len(y) - 1 - len(others))
+    # The variance of the slope if y's ranks were dealt to the models at random.
+    freedom = max(1, len(set(data.models)) - 1 - len(others))
+    by_chance = (y_left @ y_left) / (loss_left @ loss_left) / freedom
     p_values = []
     for groups in clusters.groupings:
         refits = [slope(kept) for kept in folds(groups)]

@@ -32,5 +32,10 @@ def listed(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
+def examples(names: Sequence[str], most: int = 3) -> str:
+    rest = len(names) - most
+    return listed(names if rest < 1 else [*names[:most], f"{rest} more"])
+
+
 def bracketed(labels: Sequence[str]) -> str:
     return "".join(f" [{label}]" for label in labels)

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from chesslm.fit import verdict
 from chesslm.fit.fit_data import FitData
 from chesslm.fit.result import FitResult
 from chesslm.fit.wording import count, p_value, points
@@ -59,7 +58,8 @@ def how_sure(fit: FitResult, data: FitData | None) -> tuple[str, str]:
     headline = _HEADLINES[fit["questions"]["level"]["answer"]]
     judged = fit["equal_rollouts"] if data.judged is data.by_rollouts else fit["equal_flops"]
     assert judged is not None
-    if verdict.obstacle(data) or judged["trend_p"] is None or "run" not in judged["rmse"]:
+    is_blocked = fit["sentence"] == fit["questions"]["level"]["sentence"]  # by an assumption
+    if is_blocked or judged["trend_p"] is None or "run" not in judged["rmse"]:
         return headline, fit["sentence"]
     from_loss, from_mean = points(judged["rmse"]["run"]), points(judged["rmse_of_mean"]["run"])
     return headline, (

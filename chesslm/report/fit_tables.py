@@ -9,7 +9,7 @@ import numpy as np
 
 from chesslm.fit.estimates import Estimate, ends
 from chesslm.fit.held_out import NAMES
-from chesslm.fit.inputs import CheckpointRow, ScoredRun
+from chesslm.fit.inputs import CheckpointRow, ScoredRun, table_of
 from chesslm.fit.result import FitResult
 from chesslm.report.figure import short
 from chesslm.report.tabulate import Table
@@ -19,18 +19,11 @@ _SCHEMES = {"run": "Run", "trunk": "Trunk", "size": "Size", "largest_size": "Lar
 
 
 def checkpoints(runs: Sequence[ScoredRun]) -> list[dict[str, Any]]:
-    """Every row, in the form that `fit` reads."""
-    return [
-        row.model_dump(exclude={"sets"}, exclude_none=True)
-        | {"run": run.name, "arm": run.arm}
-        | {f"accuracy_{name}": value for name, value in row.sets.items()}
-        for run in runs
-        for row in run.rows
-    ]
+    return table_of(runs)
 
 
 def competitors(fit: FitResult) -> Iterator[Table]:
-    schemes = {scheme: _SCHEMES[scheme] for scheme in fit["held_out"]}
+    schemes = {scheme: f"{_SCHEMES[scheme]} held out" for scheme in fit["held_out"]}
     if not schemes:
         return
     yield Table(
@@ -40,14 +33,12 @@ def competitors(fit: FitResult) -> Iterator[Table]:
         "better. A run is held out with its other seeds, and a trunk with all of its runs. The "
         "last two columns show whether knowing the loss as well improves on a competitor.",
         {"Predictor": "text", **dict.fromkeys(schemes.values(), "points")}
-        | {"Run, with loss": "points", "Loss adds": "finding"},
+        | {"Run held out, with loss too": "points", "Loss adds": "finding"},
         [
             [NAMES[name], *map(p["rmse"].get, schemes), p.get("rmse_with_loss"), p.get("loss_adds")]
             for name, p in fit["rivals"].items()
         ],
         is_wide=True,
-        headings={name: f"{name} held out" for name in schemes.values()}
-        | {"Run, with loss": "Run held out, with loss too"},
     )
 
 
@@ -93,7 +84,7 @@ def runs(fit: FitResult) -> Iterator[Table]:
         "sft_accuracy": ("After SFT", "percent"),
         "accuracy": ("After RL", "percent"),
         "held_out_accuracy": ("Predicted, held out", "percent"),
-        "level": ("Level", "percent"),
+        "level": ("At equal RL FLOPs", "percent"),
         "level_is_extrapolated": ("Extrapolated", "flag"),
         "slope": ("Slope", "signed"),
         "ceiling": ("Ceiling", "percent"),
@@ -109,10 +100,9 @@ def runs(fit: FitResult) -> Iterator[Table]:
         columns["trouble"] = ("Trouble", "codes")
     records = [{**run, "trouble": ", ".join(run["trouble"]) or None} for run in fit["runs"]]
     rows = [[record[key] for key in columns] for record in records]
-    headings = {"Level": "At equal RL FLOPs"}
     units = {"Loss": "nats per token", "Slope": "fraction, for ten times the RL compute"}
     styles = dict(columns.values())
-    yield Table("runs", "The fitted runs", caption, styles, rows, True, headings, units=units)
+    yield Table("runs", "The fitted runs", caption, styles, rows, True, units=units)
 
 
 def other_scores(runs: Sequence[ScoredRun]) -> Iterator[Table]:
@@ -145,14 +135,15 @@ def other_scores(runs: Sequence[ScoredRun]) -> Iterator[Table]:
 
 
 def arms(fit: FitResult) -> Iterator[Table]:
-    keys = ("runs", "spearman", "pairs", "trunks", "difference")
+    keys = ("runs", "spearman", "paired_by", "pairs", "trunks", "difference")
     yield Table(
         "arms",
         "Paired differences",
-        f"Each arm's final accuracy minus that of {fit['arm']}, from the same pretrained models, "
-        "in percentage points. An interval needs pairs from 3 trunks.",
+        f"Each arm's final accuracy minus that of {fit['arm']}, in percentage points. A pair "
+        "shares its pretrained model, or else its design: size, budget and seed. An interval "
+        "needs pairs from 3 trunks.",
         {"Arm": "text", "Its verdict": "text", "Runs": "count", "Rank correlation": "number"}
-        | {"Pairs": "count", "Trunks": "count", "Difference": "signed"},
+        | {"Paired by": "text", "Pairs": "count", "Trunks": "count", "Difference": "signed"},
         [
             [name, arm["verdict"].replace("_", " "), *map(arm.get, keys)]
             for name, arm in fit["other_arms"].items()
@@ -174,12 +165,12 @@ def predictions(
     yield Table(
         "predictions",
         "Predictions for runs that were not fitted",
-        "Each at the run's last checkpoint, with a 95% interval for one new run.",
+        "Each at the run's last checkpoint, with a 95% interval for one new run. The error is in "
+        "percentage points.",
         {"Run": "text", "Prediction": "text", "Predicted": "percent", "Observed": "percent"}
-        | {"Miss (points)": "signed", "Inside": "flag"},
+        | {"Error": "signed", "Inside the interval": "flag"},
         rows,
         is_wide=True,
-        headings={"Miss (points)": "Error (percentage points)", "Inside": "Inside the interval"},
     )
 
 
@@ -190,6 +181,7 @@ def _score_plan(path: Path, runs: Sequence[ScoredRun]) -> list[list[Any]]:
         last = run.last
         is_match = np.allclose(run.pretrained[:2], [plan["params"], plan["tokens"]], rtol=0.02)
         is_alike = (last.val_set, last.split) == (plan["val_set"], plan["split"])
+        is_alike &= len({last.test_set, plan.get("test_set")} - {None}) <= 1
         is_in_arm = plan["arm"] == run.arm or run.arm.endswith(f"/{plan['arm']}")
         if is_match and is_alike and is_in_arm and list(run.pretrained) not in plan["known_models"]:
             at = np.log(last.rl_flops), np.log(curve["rl_flops"])

@@ -72,7 +72,7 @@ class Table:
         return to_csv([record | about for record in records], list(self.columns))
 
     def _units_in_words(self) -> str:
-        """A column's name is kept for the programs that read it, even if it lacks its unit."""
+        """The CSV has fractions where the page has percentages, so it says which they are."""
         units = {
             name: "fraction"
             for name, style in self.columns.items()

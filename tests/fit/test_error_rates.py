@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from chesslm.fit import questions, verdict
+from chesslm.fit import questions
 from chesslm.fit.fit_data import FitData
 from chesslm.fit.inputs import CheckpointRow, ScoredRun
 from tests.fit.planted import true_level, true_loss
@@ -126,8 +126,7 @@ def assert_rare(answer, outcomes):
 
 
 def level(draw, after):
-    data = draw.data(after)
-    return questions.level(data, verdict.at_equal(data, data.judged), MARGIN)
+    return questions.level(draw.data(after), MARGIN)
 
 
 def beyond_sft(draw, before, gain):

@@ -22,11 +22,7 @@ def data(tmp_path):
 
 @pytest.fixture
 def ask(data):
-    def run(rows):
-        found = data(rows)
-        return questions.ask(found, verdict.at_equal(found, found.judged), margin=0.02)
-
-    return run
+    return lambda rows: questions.ask(data(rows), margin=0.02)
 
 
 @pytest.fixture
