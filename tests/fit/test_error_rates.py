@@ -1,15 +1,15 @@
 """How often each of the three questions is answered wrongly, on studies whose truth is known.
 
-CHESSLM_TRIALS=200 pytest -s tests/fit/test_error_rates.py prints the rates in docs/fit.md.
+CHESSLM_TRIALS=320 pytest -s tests/fit/test_error_rates.py prints the rates in docs/fit.md.
 """
 
 import itertools
 import os
+import zlib
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-import pytest
 from scipy import stats
 
 from chesslm.fit import questions
@@ -17,7 +17,9 @@ from chesslm.fit.fit_data import FitData
 from chesslm.fit.inputs import CheckpointRow, ScoredRun
 from tests.fit.planted import true_level, true_loss
 
-TRIALS = int(os.environ.get("CHESSLM_TRIALS", 8))
+TRIALS = int(os.environ.get("CHESSLM_TRIALS", 64))  # for each case and design
+POWER_TRIALS = TRIALS // 4  # a right `yes` takes far longer to reach than a wrong one to refuse
+CLAIMED = 0.05  # the most that any wrong answer's rate may be
 MARGIN = 0.02
 
 
@@ -26,6 +28,8 @@ class Design:
     seeds: tuple  # of each size
     shares_orders: bool  # whether the trunks of one seed read the same order of data
     budgets: tuple = (1e6, 2e6, 4e6, 8e6)
+    variants: int = 1
+    target_loss: float | None = None
 
 
 @dataclass(frozen=True)
@@ -39,14 +43,18 @@ class Luck:
     run: float = 0.005
 
 
-GRIDS = {
-    "3 sizes, own orders": Design((1, 1, 1), False),
-    "5 sizes, one order": Design((1, 1, 1, 1, 1), True),
-    "3 sizes, 3 seeds of one": Design((3, 1, 1), True),
-    "3 sizes, 3 seeds": Design((3, 3, 3), True),
-    "4 sizes, 2 seeds, own orders": Design((2, 2, 2, 2), False),
-}
-LARGEST = "4 sizes, 2 seeds, own orders"
+# The columns of the tables in docs/fit.md.
+GRIDS = [
+    Design((1, 1, 1), False),
+    Design((1, 1, 1, 1, 1), True),
+    Design((3, 1, 1), True),
+    Design((3, 3, 3), True),
+    Design((2, 2, 2, 2), False),
+]
+MATCHED = [
+    Design((seeds,), True, (3e6,), variants, target_loss=1.2)
+    for seeds, variants in itertools.product((3, 5), (2, 4))
+]
 USUAL = Luck()
 # Each of these makes a false trend look real to a test that is blind to it.
 MISLEADING = {
@@ -60,8 +68,9 @@ TILTS = ("tilted trunks", "tilted orders")
 class Draw:
     """The pretrained models of one simulated study. Every variant after the first has less loss."""
 
-    def __init__(self, rng, design, variants=1, target_loss=None):
+    def __init__(self, rng, design):
         self.rng, self.rows = rng, []
+        variants, target_loss = design.variants, design.target_loss
         for (place, seeds), variant in itertools.product(enumerate(design.seeds), range(variants)):
             for seed, tokens in itertools.product(range(seeds), design.budgets):
                 params, trunk = 1e5 * 3**place, f"{place}-{variant}-{seed}"
@@ -110,19 +119,38 @@ class Draw:
         )
 
 
-def rates(name, answer, design, **keys):
-    """The share of each answer over simulated studies."""
-    rng = np.random.default_rng(0)
-    answers = Counter(answer(Draw(rng, design, **keys))["answer"] for _ in range(TRIALS))
-    print(f"\n  {name}: yes {answers['yes'] / TRIALS:.1%}, no {answers['no'] / TRIALS:.1%}", end="")
-    return answers
+def tally(name, answer, designs, trials):
+    """For each design, how often each answer is given. Every case has random numbers of its own."""
+    rngs = [np.random.default_rng([zlib.crc32(name.encode()), i]) for i in range(len(designs))]
+    return [
+        Counter(answer(Draw(rng, design))["answer"] for _ in range(trials))
+        for rng, design in zip(rngs, designs, strict=True)
+    ]
 
 
-def assert_rare(answer, outcomes):
-    """Fails if the wrong answers of one case, or of all, would be a 1 in 200 fluke at 5%."""
-    wrong = [each[answer] for each in outcomes]
-    assert stats.binom.sf(max(wrong) - 1, TRIALS, 0.05) > 0.005
-    assert stats.binom.sf(sum(wrong) - 1, TRIALS * len(wrong), 0.05) > 0.005
+def tallies(cases, designs):
+    return [tally(name, answer, designs, TRIALS) for name, answer in cases.items()]
+
+
+def assert_rare(wrong, by_case):
+    counts = np.array([[answers[wrong] for answers in by_design] for by_design in by_case])
+    worst = " | ".join(f"{rate:.1%}" for rate in counts.max(axis=0) / TRIALS)
+    print(f"\nwrong {wrong}: {worst}; in all, {counts.sum()} of {counts.size * TRIALS}")
+    # That is 320 trials or more, so a true rate of 8% fails 97 times in 100.
+    assert counts.mean() / TRIALS <= CLAIMED
+    # No one design or case may hide among the others: neither is a 1 in 100 fluke at that rate.
+    for totals, cells in ((counts.sum(0), counts.shape[0]), (counts.sum(1), counts.shape[1])):
+        assert totals.max() <= stats.binom.ppf(0.99, cells * TRIALS, CLAIMED)
+    assert counts.max() <= stats.binom.ppf(0.999, TRIALS, CLAIMED)
+
+
+def assert_power(right, name, answer, designs, claimed):
+    """Fails if a design, or all together, would be a 1 in 200 fluke at the power in the docs."""
+    counts = np.array([answers[right] for answers in tally(name, answer, designs, POWER_TRIALS)])
+    print(f"\n{right} for {name}: {' | '.join(f'{n / POWER_TRIALS:.0%}' for n in counts)}")
+    claimed = np.minimum(claimed, 0.97)  # a measured 100% is no certainty
+    assert (counts >= stats.binom.ppf(0.005, POWER_TRIALS, claimed)).all()
+    assert counts.sum() >= stats.binom.ppf(0.005, POWER_TRIALS * len(designs), claimed.mean())
 
 
 def level(draw, after):
@@ -138,88 +166,75 @@ def loss_is_enough(draw, effect, noise=1):
     return questions.loss_is_enough(draw.data(after), MARGIN)
 
 
-@pytest.mark.parametrize("grid", GRIDS)
-def test_level(grid):
-    def case(name, truth, luck=USUAL):
-        return rates(name, lambda d: level(d, truth(d) + d.luck(luck)), GRIDS[grid])
+def test_level():
+    def case(truth, luck=USUAL):
+        return lambda d: level(d, truth(d) + d.luck(luck))
 
-    print(f"\nlevel, {grid}", end="")
-    misled = [case(f"no effect, {name}", lambda d: 0.3, luck) for name, luck in MISLEADING.items()]
-    flat = case("no effect", lambda d: 0.3)
-    assert_rare("yes", [*misled, flat])
-    assert_rare("no", [case("at the margin", lambda d: 0.3 + MARGIN * d.progress)])
-    assert case("the planted law", lambda d: true_level(d.loss))["yes"] >= 0.7 * TRIALS
-    assert grid != LARGEST or flat["no"] >= 0.5 * TRIALS
+    flat = case(lambda d: 0.3)
+    nulls = {name: case(lambda d: 0.3, luck) for name, luck in MISLEADING.items()}
+    assert_rare("yes", tallies(nulls | {"usual luck": flat}, GRIDS))
+    assert_rare("no", tallies({"at the margin": case(lambda d: 0.3 + MARGIN * d.progress)}, GRIDS))
+    planted = case(lambda d: true_level(d.loss))
+    assert_power("yes", "a planted law", planted, GRIDS, [0.96, 1, 0.95, 1, 1])
+    assert_power("no", "no effect", flat, GRIDS, [0.15, 0.01, 0.26, 0.56, 0.88])
 
 
-@pytest.mark.parametrize("grid", GRIDS)
-def test_beyond_sft(grid):
-    def case(name, scores):
-        return rates(name, lambda d: beyond_sft(d, *scores(d)), GRIDS[grid])
-
+def test_beyond_sft():
     def fixed_gain(luck):
-        return lambda d: (0.1 + true_level(d.loss) + d.luck(), 0.1 + d.luck(luck))
+        return lambda d: beyond_sft(d, 0.1 + true_level(d.loss) + d.luck(), 0.1 + d.luck(luck))
 
     def gain_by_loss(effect):
-        return lambda d: (0.1 + 3 * d.luck(), 0.05 + effect * d.progress + d.luck())
+        return lambda d: beyond_sft(d, 0.1 + 3 * d.luck(), 0.05 + effect * d.progress + d.luck())
 
     def doubling(draw):
         before = 0.05 + true_level(draw.loss) + draw.luck(Luck(trunk=0.02, run=0.02))
-        return before, before + draw.luck(Luck(trunk=0.02, run=0.02))
+        return beyond_sft(draw, before, before + draw.luck(Luck(trunk=0.02, run=0.02)))
 
     def doubling_and_the_margin(draw):
         before = 0.05 + true_level(draw.loss) + draw.luck()
         unexplained = draw.loss - np.polyval(np.polyfit(before, draw.loss, 1), before)
-        return before, before - MARGIN * unexplained / np.ptp(unexplained) + draw.luck()
+        gain = before - MARGIN * unexplained / np.ptp(unexplained) + draw.luck()
+        return beyond_sft(draw, before, gain)
 
     def idle(draw):
-        return true_level(draw.loss) + draw.luck(), draw.rng.normal(0, 0.003, len(draw.rows))
+        gain = draw.rng.normal(0, 0.003, len(draw.rows))
+        return beyond_sft(draw, true_level(draw.loss) + draw.luck(), gain)
 
-    print(f"\nbeyond_sft, {grid}", end="")
-    nothing = case("RL changes nothing", idle)
-    nulls = [case(f"a fixed gain, {name}", fixed_gain(MISLEADING[name])) for name in TILTS]
-    assert_rare("yes", [*nulls, nothing, case("RL doubles the SFT accuracy", doubling)])
-    edges = {"gain": gain_by_loss(MARGIN), "what loss adds": doubling_and_the_margin}
-    assert_rare("no", [case(f"{name} at the margin", each) for name, each in edges.items()])
-    planted = case("10 points more gain at the lowest loss", gain_by_loss(0.1))
-    assert nothing["no"] >= 0.7 * TRIALS
-    assert grid != LARGEST or planted["yes"] >= 0.7 * TRIALS
+    nulls = {f"a fixed gain, {name}": fixed_gain(MISLEADING[name]) for name in TILTS}
+    assert_rare("yes", tallies(nulls | {"no gain": idle, "doubling": doubling}, GRIDS))
+    edges = {"the gain": gain_by_loss(MARGIN), "what loss adds": doubling_and_the_margin}
+    assert_rare("no", tallies(edges, GRIDS))
+    assert_power("yes", "10 points more gain", gain_by_loss(0.1), GRIDS, [0.46, 0.78, 0.72, 1, 1])
+    assert_power("no", "idle RL", idle, GRIDS, [0.88, 1, 0.94, 1, 1])
 
 
-@pytest.mark.parametrize("grid", GRIDS)
-def test_loss_is_enough_on_a_grid(grid):
-    def case(name, effect):
-        return rates(name, lambda d: loss_is_enough(d, effect(d)), GRIDS[grid], variants=2)
+def test_loss_is_enough_on_a_grid():
+    def case(variant=0.0, size=0.0):
+        return lambda d: loss_is_enough(d, variant * d.variant + size * d.size)
 
-    print(f"\nloss_is_enough, {grid}", end="")
-    edges = [
-        case("a variant at the margin", lambda d: MARGIN * d.variant),
-        case("size at the margin", lambda d: MARGIN * d.size),
-        case("both at the margin", lambda d: MARGIN * (d.variant + d.size)),
-    ]
-    assert_rare("yes", edges)
-    assert_rare("no", edges)
-    alike = case("no effect", lambda d: 0)
-    assert case("a variant gains 10 points", lambda d: 0.1 * d.variant)["no"] >= 0.9 * TRIALS
-    assert grid != LARGEST or alike["yes"] >= 0.7 * TRIALS
+    designs = [replace(design, variants=2) for design in GRIDS]
+    edges = {"variant": case(MARGIN), "size": case(size=MARGIN), "both": case(MARGIN, MARGIN)}
+    at_the_margin = tallies(edges, designs)
+    assert_rare("yes", at_the_margin)
+    assert_rare("no", at_the_margin)
+    assert_power("yes", "no difference", case(), designs, [0.5, 0, 0.59, 0.86, 0.99])
+    assert_power("no", "a better variant", case(0.1), designs, [1, 1, 1, 1, 1])
 
 
-@pytest.mark.parametrize(("variants", "seeds"), [(2, 3), (4, 3), (2, 5), (4, 5)])
-def test_loss_is_enough_at_one_matched_loss(variants, seeds):
-    def case(name, effect, noise=lambda d: 1):
-        design, keys = Design((seeds,), True, (3e6,)), {"variants": variants, "target_loss": 1.2}
-        return rates(name, lambda d: loss_is_enough(d, effect(d), noise(d)), design, **keys)
-
+def test_loss_is_enough_at_one_matched_loss():
     def last(draw):
-        return draw.variant == variants - 1
+        return draw.variant == draw.variant.max()
 
-    print(f"\nloss_is_enough, {variants} variants, {seeds} seeds", end="")
-    edges = [
-        case("one at the margin", lambda d: MARGIN * last(d)),
-        case("half at the margin", lambda d: MARGIN * (d.variant % 2)),
-        case("a noisy one at the margin", lambda d: MARGIN * last(d), lambda d: 0.5 + last(d)),
-    ]
-    assert_rare("yes", edges)
-    assert_rare("no", edges)
-    assert case("no effect", lambda d: 0)["yes"] >= (0.7 if seeds == 5 else 0.1) * TRIALS
-    assert case("one gains 10 points", lambda d: 0.1 * last(d))["no"] >= 0.9 * TRIALS
+    def one_gains(gain):
+        return lambda d: loss_is_enough(d, gain * last(d))
+
+    edges = {
+        "one variant": one_gains(MARGIN),
+        "half of the variants": lambda d: loss_is_enough(d, MARGIN * (d.variant % 2)),
+        "a noisy variant": lambda d: loss_is_enough(d, MARGIN * last(d), 0.5 + last(d)),
+    }
+    at_the_margin = tallies(edges, MATCHED)
+    assert_rare("yes", at_the_margin)
+    assert_rare("no", at_the_margin)
+    assert_power("yes", "no difference", one_gains(0), MATCHED, [0.39, 0.64, 0.95, 0.99])
+    assert_power("no", "a better variant", one_gains(0.1), MATCHED, [1, 1, 1, 1])

@@ -1,6 +1,6 @@
 """Intervals and effects on studies whose truth is known, with trunk effects in the noise.
 
-CHESSLM_TRIALS=200 pytest -s tests/fit/test_simulation.py prints the rates in docs/fit.md.
+CHESSLM_TRIALS=320 pytest -s tests/fit/test_simulation.py prints the rates in docs/fit.md.
 """
 
 import dataclasses
@@ -16,13 +16,13 @@ from chesslm.fit.fit_data import FitData
 from chesslm.fit.law import LawFit
 from tests.fit.planted import REFERENCE, World, true_level
 
-TRIALS = int(os.environ.get("CHESSLM_TRIALS", 40))
+TRIALS = int(os.environ.get("CHESSLM_TRIALS", 120))
 # How many trunks each size has; every trunk has four budgets.
-DESIGNS = pytest.mark.parametrize("seeds", [(1, 1, 1), (3, 1, 1), (2, 2, 2, 2)], ids=str)
+DESIGNS = [(1, 1, 1), (3, 1, 1), (2, 2, 2, 2)]
 
 
 def studies(world, trials=TRIALS):
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(world.seeds)
     return (FitData(world.runs(rng)) for _ in range(trials))
 
 
@@ -31,12 +31,12 @@ def covers(interval, truth):
 
 
 def could_be_at_least(rate, outcomes):
-    """False if these outcomes would be a 1 in 200 fluke at that rate."""
-    return stats.binom.cdf(round(sum(outcomes)), len(outcomes), rate) > 0.005
+    """False if these outcomes would be a 1 in 100 fluke at that rate."""
+    return stats.binom.cdf(round(sum(outcomes)), len(outcomes), rate) > 0.01
 
 
-@DESIGNS
-def test_intervals_cover_a_planted_law(seeds):
+def coverage(seeds):
+    """For each kind of interval, whether it held the truth in each study."""
     world, rng, trials = World(seeds), np.random.default_rng(1), []
     for data in studies(world):
         relation = held_out.relation(data, data.by_flops.accuracy)
@@ -54,23 +54,30 @@ def test_intervals_cover_a_planted_law(seeds):
                 ),
             }
         )
-    rates = {key: float(np.mean([trial[key] for trial in trials]).round(3)) for key in trials[0]}
-    print(f"\nplanted {seeds}: {rates}")
-    for key in rates:
-        assert could_be_at_least(0.93, [trial[key] for trial in trials]), key
-    assert rates["band"] < 0.999  # an interval can also cover by being uselessly wide
+    return {key: [trial[key] for trial in trials] for key in trials[0]}
+
+
+def test_intervals_cover_a_planted_law():
+    by_design = [coverage(seeds) for seeds in DESIGNS]
+    for key in by_design[0]:
+        held = np.array([each[key] for each in by_design])
+        print(f"\n{key}: {' | '.join(f'{rate:.1%}' for rate in held.mean(axis=1))}", end="")
+        # Over 360 studies, a true rate of 88% fails this 19 times in 20.
+        assert held.mean() >= 0.91, key
+        assert all(could_be_at_least(0.93, own) for own in held), key
+        assert held.mean() < 0.995, key  # an interval can also cover by being uselessly wide
 
 
 def test_the_plans_intervals_cover_the_best_split():
     world, budget, trials = World((2, 2, 2, 2)), 1e14, []
     best = plan.Split(*world.best_split(budget)[:3])
-    for data in studies(world, TRIALS // 10):
+    for data in studies(world, TRIALS // 4):
         found = LawFit(data, data.by_flops).band(
             lambda law, s=data: np.log(plan.best_split(s, law, budget))
         )
         trials.append((found["low"] <= np.log(best)) & (np.log(best) <= found["high"]))
     print(f"\nplan: parameters, tokens, RL FLOPs covered {np.mean(trials, axis=0)}")
-    assert all(could_be_at_least(0.93, column) for column in np.transpose(trials))
+    assert all(could_be_at_least(0.95, column) for column in np.transpose(trials))
 
 
 def test_a_size_effect_at_equal_loss_is_found():
@@ -92,7 +99,7 @@ def test_loss_adds_nothing_to_the_competitor_that_is_the_true_cause():
 def test_paired_differences_are_covered_when_an_arm_suits_some_trunks_better():
     rng, covered = np.random.default_rng(0), []
     baseline = World().runs(rng)
-    for _ in range(4 * TRIALS):
+    for _ in range(5 * TRIALS):
         luck = {trunk: rng.normal(0.02, 0.01) for trunk in sorted({r.last.trunk for r in baseline})}
         arm = []
         for run in baseline:
