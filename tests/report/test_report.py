@@ -61,7 +61,9 @@ def test_the_first_screen_says_what_was_seen_and_explains_its_terms(page, study)
     assert f"9 runs of the arm main was {min(finals):.1%} to {max(finals):.1%}" in (
         page.inner_text("#seen")
     )
-    average, loss = (100 * float(row["Run"]) for row in table(study / "report", "rivals")[:2])
+    average, loss = (
+        100 * float(row["Run held out"]) for row in table(study / "report", "rivals")[:2]
+    )
     errors = re.findall(r" by (\d+\.\d+)", page.inner_text("#answer"))
     assert errors == [f"{loss:.2f}", f"{average:.2f}"]  # the one held-out error, and its baseline
     marked = page.locator("#answer [data-term=trunk]")
