@@ -10,15 +10,15 @@ from typing import NoReturn
 
 from omegaconf import OmegaConf
 
-import chesslm
 from chesslm import commands, multirun, stages
 from chesslm.config import overrides
 from chesslm.config.command import read_conf
-from chesslm.config.studies import DEFAULT_PRESET
 from chesslm.multirun import Job
+from chesslm.study.settings import DEFAULT_PRESET
 from chesslm.utils import ranks
 from chesslm.utils.errors import UserError
 from chesslm.utils.program import as_a_program
+from chesslm.utils.version import VERSION
 
 log = logging.getLogger(__name__)
 _MULTIRUN = re.compile(r"\+*hydra\.mode=MULTIRUN")
@@ -43,7 +43,7 @@ def run(arguments: list[str]) -> None:
     options = _read_options(arguments)
     name, *words = options.words or [None]
     if options.version:
-        print(chesslm.__version__)
+        print(VERSION)
         return
     if name is None:
         print(_overview())

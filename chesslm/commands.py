@@ -20,19 +20,20 @@ from chesslm import inherit, stages
 from chesslm.config import overrides
 from chesslm.config.command import REQUIRED, Command, dotted, load_keys, merged, read_conf
 from chesslm.config.fields import Keys, as_list
-from chesslm.config.fitting import PlanSettings
-from chesslm.config.hardware import DoctorSettings
 from chesslm.config.overrides import LIKE, NO_CONFIGS, UsersConfigs
-from chesslm.config.scoring import ShowSettings, VerifySettings
 from chesslm.config.spelling import escaped
-from chesslm.config.studies import DEFAULT_PRESET, StatusSettings
-from chesslm.config.transfer import ExportSettings
+from chesslm.doctor.settings import DoctorSettings
+from chesslm.exchange.settings import ExportSettings
+from chesslm.fit.settings import PlanSettings
+from chesslm.report.settings import ShowSettings
 from chesslm.stages import core_command
 from chesslm.store import migrate
 from chesslm.store.contract import CONFIG, kind_of, read_config
 from chesslm.study.sections import refuse_unused, study_command, without_own_keys
+from chesslm.study.settings import DEFAULT_PRESET, StatusSettings
 from chesslm.tasks import domains
 from chesslm.utils.errors import UserError
+from chesslm.verify.settings import VerifySettings
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +44,7 @@ def table() -> dict[str, Command]:
         study_command(),
         *stages.table().values(),
         core_command("plan", PlanSettings, "fit.plan:plan", "fit.plan:present"),
-        core_command("show", ShowSettings, "show:show"),
+        core_command("show", ShowSettings, "report.show:show"),
         core_command("status", StatusSettings, "study.status:status"),
         core_command("cancel", StatusSettings, "study.slurm.launcher:cancel"),
         core_command("verify", VerifySettings, "verify.check:verify"),

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from chesslm.config import algorithms
 from chesslm.config.command import Command
 from chesslm.config.fields import OPERATIONAL, Keys, WriterSettings
 from chesslm.config.spelling import escaped
@@ -20,6 +19,7 @@ from chesslm.store.contract import (
 )
 from chesslm.store.moved import keys_with_inputs_found
 from chesslm.store.writer import holds_data
+from chesslm.train.rl import algorithms
 from chesslm.utils.errors import UserError
 
 # What a cooldown may change while its trunk stays as it is.

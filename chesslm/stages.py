@@ -7,19 +7,15 @@ from typing import Any
 
 from chesslm.config.command import Command, read_conf
 from chesslm.config.fields import INPUT, Settings, WriterSettings, as_list
-from chesslm.config.fitting import FitSettings, ReportSettings
-from chesslm.config.scoring import AnalyzeSettings, EvalSettings
-from chesslm.config.training import (
-    PretrainSettings,
-    RatesSettings,
-    RlSettings,
-    SftSettings,
-    TracesSettings,
-)
-from chesslm.config.transfer import ImportSettings
+from chesslm.eval.settings import AnalyzeSettings, EvalSettings
+from chesslm.exchange.settings import ImportSettings
+from chesslm.fit.settings import FitSettings
+from chesslm.report.settings import ReportSettings
 from chesslm.store.contract import PROFILE, Result, is_overfit
 from chesslm.store.writer import write_folder
 from chesslm.tasks import domains
+from chesslm.tasks.settings import TracesSettings
+from chesslm.train.settings import PretrainSettings, RatesSettings, RlSettings, SftSettings
 from chesslm.utils import ranks
 from chesslm.utils.errors import UserError
 from chesslm.utils.lazy import lazy

@@ -16,15 +16,15 @@ from torch.distributed._tools.mem_tracker import MemTracker
 from torch.distributed.device_mesh import init_device_mesh
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
-from chesslm.config.hardware import RuntimeSettings
-from chesslm.config.training import PretrainSettings, RlSettings, SftSettings
 from chesslm.model import memory, parallel, transformer
 from chesslm.model.batch import Batch, Group
 from chesslm.model.runtime import Runtime
+from chesslm.model.settings import RuntimeSettings
 from chesslm.model.sizes import SIZES, Architecture
 from chesslm.model.transformer import Transformer
 from chesslm.sampling.decoder import PAGE_SIZE, Capacity, Decoder
 from chesslm.train.optimizers import build_optimizers
+from chesslm.train.settings import PretrainSettings, RlSettings, SftSettings
 
 CASES = [("pretrain", False), ("pretrain", True), ("sft", False), ("sft", True), ("rl", False)]
 NEEDS = {"pretrain": PretrainSettings.needs, "sft": SftSettings.needs, "rl": RlSettings.needs}

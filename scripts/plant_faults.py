@@ -236,7 +236,7 @@ FAULTS = {
         "fit/trend.py", " + by_chance / len(refits)", "", "fit/test_questions.py"
     ),
     "a fixed answer is no floor": Fault(
-        "fit/verdict.py", ", row.fixed_answer or 0)", ")", "fit/test_questions.py"
+        "fit/assumptions.py", ", row.fixed_answer or 0)", ")", "fit/test_questions.py"
     ),
     "an arm's difference has the wrong sign": Fault(
         "fit/arms.py", "gaps[kept].mean()", "-gaps[kept].mean()", "fit/test_fit.py"

@@ -130,8 +130,8 @@ def finetuned(chesslm, shared, pretrained, traces):
 
 @pytest.fixture(scope="session")
 def cpu():
-    from chesslm.config.hardware import RuntimeSettings
     from chesslm.model.runtime import Runtime
+    from chesslm.model.settings import RuntimeSettings
 
     return Runtime(RuntimeSettings(device="cpu"))
 

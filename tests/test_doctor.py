@@ -4,9 +4,9 @@ import math
 import pytest
 
 from chesslm import cli
-from chesslm.config.hardware import RuntimeSettings
 from chesslm.doctor import checkup, part, workloads
 from chesslm.model.runtime import Runtime
+from chesslm.model.settings import RuntimeSettings
 from chesslm.model.sizes import SIZES
 from chesslm.model.transformer import Block
 from chesslm.sampling import fast_paths

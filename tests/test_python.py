@@ -21,7 +21,7 @@ import chesslm as package
 from chesslm import cli, commands
 from chesslm.domains.chess.rules.tokens import VOCABULARY
 from chesslm.model.huggingface import to_transformers
-from chesslm.model.weights import load_model
+from chesslm.sampling.fast_paths import load_model
 from chesslm.store.contract import read_config, read_manifest, read_metrics
 from chesslm.store.saved_functions import save_function
 from chesslm.store.user_code import UserCode

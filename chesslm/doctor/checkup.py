@@ -11,7 +11,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from chesslm.config.hardware import DoctorSettings, RuntimeSettings
+from chesslm.doctor.settings import DoctorSettings
+from chesslm.model.settings import RuntimeSettings
 from chesslm.store.contract import Result
 from chesslm.store.writer import Folder
 from chesslm.study.summary import print_columns

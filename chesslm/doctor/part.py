@@ -12,9 +12,9 @@ import torch
 
 from chesslm import stages
 from chesslm.config.command import load_keys, merged, read_conf
-from chesslm.config.hardware import Needs, RuntimeSettings
 from chesslm.doctor import workloads
 from chesslm.model.runtime import Runtime, memory_advice
+from chesslm.model.settings import Needs, RuntimeSettings
 from chesslm.model.sizes import SIZES
 from chesslm.sampling import fast_paths
 from chesslm.sampling.probe import PathProbe

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from chesslm.config.scoring import AnalyzeSettings
 from chesslm.eval.intervals import Figures, mean
+from chesslm.eval.settings import AnalyzeSettings
 from chesslm.model.batch import Tokens
 from chesslm.model.card import read_card
 from chesslm.model.runtime import Runtime
-from chesslm.model.weights import load_model
+from chesslm.sampling.fast_paths import load_model
 from chesslm.store.contract import Result, checkpoint_path, kind_of, run_of_checkpoint
 from chesslm.store.writer import Folder
 from chesslm.tasks import domains

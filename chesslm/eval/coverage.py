@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from chesslm.config.scoring import EvalSettings
 from chesslm.eval.scores import Score, pass_at_k
+from chesslm.eval.settings import EvalSettings
 from chesslm.tasks.choosing import subset
 from chesslm.tasks.policy import Policy, Sampling
 from chesslm.tasks.protocol import Problem

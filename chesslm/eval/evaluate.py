@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from chesslm.config.scoring import EvalSettings
 from chesslm.eval.answer_counts import AnswerCounts
 from chesslm.eval.coverage import add_coverage
+from chesslm.eval.references import reference_likelihoods
 from chesslm.eval.scores import Score, flatten, summarise
+from chesslm.eval.settings import EvalSettings
 from chesslm.model.card import NO_RL, read_card
 from chesslm.model.runtime import Runtime
 from chesslm.store.contract import Result, read_result
@@ -77,6 +78,7 @@ def _full_scores(
     has_likelihoods: bool,
 ) -> list[Score]:
     task, scores = policy.task, []
+    likelihoods = domains.get(policy.card.domain).likelihoods or reference_likelihoods
     attempts = _attempts(policy, problems, sampling, seed)
     while groups := list(islice(attempts, _GROUPS_AT_ONCE)):
         lines = [_score_of(task, group) for group in groups]
@@ -85,7 +87,7 @@ def _full_scores(
                 line["baselines"]["fixed_answer"] = counts.fixed_chance(answers)
                 line["is_rare"] = counts.is_rare(answers)
         if has_likelihoods:
-            own = task.likelihoods(policy, ranks.share(groups), sampling.max_new_tokens)
+            own = likelihoods(policy, ranks.share(groups), sampling.max_new_tokens)
             for line, likelihood in zip(lines, ranks.gather_shares(own), strict=True):
                 line.update(likelihood)
         scores += lines

@@ -9,16 +9,16 @@ from typing import Any
 import torch
 import transformers
 
-from chesslm.config.hardware import RuntimeSettings
-from chesslm.config.transfer import ExportSettings
 from chesslm.data.vocabulary import write_vocabulary
 from chesslm.exchange.importing import EXPORTED_CARD
+from chesslm.exchange.settings import ExportSettings
 from chesslm.exchange.token_lists import tokenizer_of_names
 from chesslm.model.card import ModelCard
 from chesslm.model.huggingface import check_logits, to_transformers
 from chesslm.model.runtime import Runtime
+from chesslm.model.settings import RuntimeSettings
 from chesslm.model.transformer import Transformer
-from chesslm.model.weights import load_model
+from chesslm.sampling.fast_paths import load_model
 from chesslm.store.contract import Result, is_done, kind_of, read_result, run_of_checkpoint
 from chesslm.store.result_fields import EvalResult, RlResult
 from chesslm.store.writer import Folder

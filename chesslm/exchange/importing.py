@@ -8,15 +8,16 @@ import huggingface_hub
 import torch
 import transformers
 
-from chesslm.config.transfer import ImportSettings
 from chesslm.data.vocabulary import read_vocabulary
 from chesslm.eval.loss import validation_losses, validation_rows
+from chesslm.exchange.settings import ImportSettings
 from chesslm.model import huggingface
 from chesslm.model.card import ModelCard, Origin, Pretraining
 from chesslm.model.runtime import Runtime
 from chesslm.model.sizes import training_flops
 from chesslm.model.transformer import Transformer
-from chesslm.model.weights import load_model, save_model
+from chesslm.model.weights import save_model
+from chesslm.sampling.fast_paths import load_model
 from chesslm.store.contract import Result, kind_of
 from chesslm.store.writer import Folder
 from chesslm.tasks import domains

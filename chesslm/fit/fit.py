@@ -7,7 +7,6 @@ from typing import cast
 
 import numpy as np
 
-from chesslm.config.fitting import DEFAULT_MARGIN, FitSettings
 from chesslm.fit import arms, assumptions, equal_loss, held_out, notes, questions, terminal, verdict
 from chesslm.fit.clusters import Clusters, Mask
 from chesslm.fit.curves import fit_ceiling, fit_curve
@@ -16,8 +15,9 @@ from chesslm.fit.fit_data import FitData, data_of
 from chesslm.fit.inputs import ROWS, ScoredRun, read_runs, table_of
 from chesslm.fit.law import LawFit, coefficients, final_predictions, law_errors
 from chesslm.fit.result import FitResult, FittedRun, OtherArm, Probe, SeedSpread
+from chesslm.fit.settings import DEFAULT_MARGIN, FitSettings
 from chesslm.fit.trend import spearman
-from chesslm.store.contract import Result, kind_of, read_config, read_result
+from chesslm.store.contract import Result, is_done, kind_of, read_config, read_result
 from chesslm.store.index import MAIN_ARM
 from chesslm.store.writer import Folder
 from chesslm.utils import files
@@ -29,8 +29,11 @@ _NO_RUNS = assumptions.Obstacle("No run has finished yet.", "Finish a run.")
 def fit(settings: FitSettings, folder: Folder) -> Result:
     runs, missing = read_runs(settings.input)
     result = analyse(runs, missing, settings.arm, settings.reference_flops, margin_of(settings))
-    # With the data, `plan` and `report` need only the fit's folder.
-    files.write_json(folder.path / ROWS, table_of(runs))
+    # With the data, `plan` and `report` need only the fit's folder. A plan knows its fit by this
+    # file's hash, so the file stays as it is while its rows do.
+    stored = table_of(read_runs([folder.path])[0]) if is_done(folder.path) else None
+    if stored != table_of(runs):
+        files.write_json(folder.path / ROWS, table_of(runs))
     return dict(result)
 
 

@@ -17,6 +17,11 @@ _TROUBLE = {
     "diverged": "training diverged",
     "no_signal": "no reward signal in RL",
     "lost_format": "malformed answers",
+    "losing_format": "a rise in malformed answers",
+    "format_not_learnt": "SFT did not teach the format",
+    "dropped_traces": "traces dropped",
+    "rate_at_edge": "a learning rate at the edge of those tried",
+    "limit_too_low": "too low a token limit",
 }
 
 

@@ -6,13 +6,13 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from chesslm.config.fitting import DEFAULT_MARGIN, PlanSettings
 from chesslm.fit import questions
 from chesslm.fit.estimates import Estimate, clipped, ends, plain
 from chesslm.fit.fit_data import FitData, data_of
 from chesslm.fit.inputs import column, read_runs
 from chesslm.fit.law import Law, LawFit, Numbers
 from chesslm.fit.result import FitResult
+from chesslm.fit.settings import PlanSettings
 from chesslm.fit.wording import bracketed
 from chesslm.model.sizes import TRAINING_FLOPS
 from chesslm.store.contract import Result, read_result
@@ -162,7 +162,7 @@ def _choose(data: FitData, law: Law, settings: PlanSettings) -> Split:
 
 
 def _warnings(fitted: LawFit, split: Split, share: Estimate, fit: FitResult) -> list[str]:
-    data, margin = fitted.data, fit.get("margin", DEFAULT_MARGIN)
+    data, margin = fitted.data, fit["margin"]
     outside = data.outside(**split._asdict())
     answers = questions.ask(data, margin)
     is_unproven = answers["level"]["answer"] != "yes"

@@ -27,8 +27,7 @@ def _variant_lines(question: LossIsEnough) -> Iterator[str]:
 
 def verdict_lines(fit: FitResult) -> Iterator[str]:
     """The answers and all that must be read with them."""
-    if "questions" in fit:  # a fit stored by release 0.1.0 has none
-        yield from question_lines(fit["questions"])
+    yield from question_lines(fit["questions"])
     yield f"Verdict: {fit['verdict']}{bracketed(fit['labels'])}"
     yield from filter(None, (fit["sentence"], fit["rivals_sentence"]))
     if fit["next_step"]:

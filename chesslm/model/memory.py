@@ -1,6 +1,6 @@
 """How much memory a command takes on a GPU and on its host. Estimates, which need no torch."""
 
-from chesslm.config.hardware import Needs
+from chesslm.model.settings import Needs
 from chesslm.model.sizes import Architecture
 
 # A sequence is never split, so the smallest micro-batch is one of the usual longest.

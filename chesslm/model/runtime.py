@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import torch
 
-from chesslm.config.hardware import RuntimeSettings
 from chesslm.model import memory
+from chesslm.model.settings import RuntimeSettings
 from chesslm.model.sizes import Architecture
 from chesslm.utils import ranks
 from chesslm.utils.errors import UserError

@@ -3,12 +3,11 @@
 from pathlib import Path
 
 import safetensors.torch
+import torch
 
 from chesslm.data.vocabulary import write_vocabulary
 from chesslm.model.card import ModelCard, model_path, read_card
-from chesslm.model.runtime import Runtime
 from chesslm.model.transformer import Transformer
-from chesslm.sampling.fast_paths import speed_up
 from chesslm.store.contract import CARD
 from chesslm.utils import files, ranks
 from chesslm.utils.errors import UserError
@@ -29,13 +28,12 @@ def save_model(path: Path, model: Transformer, card: ModelCard) -> str:
     return sha256
 
 
-def load_model(
-    folder: Path, runtime: Runtime, step: int | None = None
+def read_model(
+    folder: Path, device: torch.device, step: int | None = None
 ) -> tuple[Transformer, ModelCard]:
     card, path = read_card(folder, step), model_path(folder, step)
     if files.sha256_of_file(path / WEIGHTS) != card.weights_sha256:
         raise UserError(f"{path / WEIGHTS} has changed since it was written.")
     weights = safetensors.torch.load_file(path / WEIGHTS)
-    model = Transformer.from_weights(card.architecture, weights, runtime.device)
-    speed_up(model, runtime)
+    model = Transformer.from_weights(card.architecture, weights, device)
     return model, card

@@ -9,17 +9,13 @@ import numpy as np
 
 from chesslm.fit.estimates import Estimate, ends
 from chesslm.fit.held_out import NAMES
-from chesslm.fit.inputs import CheckpointRow, ScoredRun, table_of
+from chesslm.fit.inputs import CheckpointRow, ScoredRun
 from chesslm.fit.result import FitResult
 from chesslm.report.figure import short
 from chesslm.report.tabulate import Table
 from chesslm.store.contract import read_result
 
 _SCHEMES = {"run": "Run", "trunk": "Trunk", "size": "Size", "largest_size": "Largest size"}
-
-
-def checkpoints(runs: Sequence[ScoredRun]) -> list[dict[str, Any]]:
-    return table_of(runs)
 
 
 def competitors(fit: FitResult) -> Iterator[Table]:

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from plotly.offline import get_plotlyjs
 
-from chesslm.config.fitting import ReportSettings
 from chesslm.fit import terminal, wording
 from chesslm.report import run_page, study_page, wandb_summary
 from chesslm.report.contents import Contents
 from chesslm.report.printed import export
 from chesslm.report.rendering import render
+from chesslm.report.settings import ReportSettings
 from chesslm.report.tabulate import to_csv
 from chesslm.store.contract import Result, kind_of
 from chesslm.store.progress import STAGES

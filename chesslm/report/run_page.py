@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chesslm.config.fitting import ReportSettings
 from chesslm.fit.inputs import prefixes_of
 from chesslm.fit.notes import SYNTHETIC
 from chesslm.report import analysis_sections
@@ -16,6 +15,7 @@ from chesslm.report.contents import Contents, Section
 from chesslm.report.figure import Axis, Figure, reference_line, short
 from chesslm.report.health import Trouble, metric_figure, trouble_table
 from chesslm.report.plots import Palette
+from chesslm.report.settings import ReportSettings
 from chesslm.report.tabulate import Table
 from chesslm.store.contract import kind_of, read_config
 from chesslm.store.progress import STAGES, stored_card

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from chesslm.config.training import PretrainSettings
 from chesslm.fit.inputs import prefixes_of
 from chesslm.model.sizes import SIZES
 from chesslm.store import index
 from chesslm.store.contract import is_done, kind_of, read_config, read_result
 from chesslm.tasks import domains
 from chesslm.tasks.domain import Domain
+from chesslm.train.settings import PretrainSettings
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from chesslm.config.fitting import ReportSettings
 from chesslm.fit import questions
 from chesslm.fit.fit import analyse, margin_of
 from chesslm.fit.fit_data import FitData, data_of
-from chesslm.fit.inputs import ScoredRun, read_runs
+from chesslm.fit.inputs import ScoredRun, read_runs, table_of
 from chesslm.fit.result import FitResult
 from chesslm.report import analysis_sections, first_screen, fit_tables, study_figures, variants
 from chesslm.report.contents import Contents, Section
@@ -14,6 +13,7 @@ from chesslm.report.examples import sample_puzzles
 from chesslm.report.fit_plots import FitPlots
 from chesslm.report.health import Health
 from chesslm.report.plots import Palette, rl_curves
+from chesslm.report.settings import ReportSettings
 from chesslm.report.study_folders import RunFolders, find_folders
 from chesslm.store.contract import is_done, kind_of, read_manifest
 
@@ -81,7 +81,7 @@ def contents(settings: ReportSettings) -> Contents:
             "puzzles": sample_puzzles(best[-1]) if best else [],
         },
         result={key: fit.get(key) for key in kept},
-        checkpoints=fit_tables.checkpoints(runs),
+        checkpoints=table_of(runs),
     )
 
 

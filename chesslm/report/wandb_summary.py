@@ -3,10 +3,10 @@
 import logging
 from typing import Any
 
-from chesslm.config.fitting import ReportSettings
 from chesslm.report.contents import Contents
 from chesslm.report.interactive import to_plotly
 from chesslm.report.plots import LOSS
+from chesslm.report.settings import ReportSettings
 from chesslm.store.tracking import Tracker
 
 logger = logging.getLogger(__name__)

@@ -1,14 +1,17 @@
 """No fast path runs before it has matched the plain one, on this device and at this shape."""
 
 import logging
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
 from chesslm.model import cpu
+from chesslm.model.card import ModelCard
 from chesslm.model.runtime import Runtime, memory_advice
 from chesslm.model.sizes import Architecture
 from chesslm.model.transformer import Transformer
+from chesslm.model.weights import read_model
 from chesslm.sampling.probe import PathProbe
 from chesslm.utils import ranks
 from chesslm.utils.errors import UserError
@@ -23,6 +26,14 @@ class Finding(NamedTuple):
 
 
 _findings: dict[tuple, Finding] = {}
+
+
+def load_model(
+    folder: Path, runtime: Runtime, step: int | None = None
+) -> tuple[Transformer, ModelCard]:
+    model, card = read_model(folder, runtime.device, step)
+    speed_up(model, runtime)
+    return model, card
 
 
 def speed_up(model: Transformer, runtime: Runtime) -> None:

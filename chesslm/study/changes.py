@@ -4,10 +4,10 @@ import difflib
 import re
 from typing import Any
 
-from chesslm.config import algorithms
 from chesslm.config.command import dotted
-from chesslm.config.studies import StudySettings
+from chesslm.study.settings import StudySettings
 from chesslm.tasks import domains
+from chesslm.train.rl import algorithms
 from chesslm.utils.errors import UserError
 from chesslm.utils.files import sha256_of_json
 

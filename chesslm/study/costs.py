@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from chesslm import stages
-from chesslm.config.training import RlSettings, TracesSettings
 from chesslm.model import recipe
 from chesslm.model.sizes import SIZES, Architecture, forward_flops, training_flops
 from chesslm.study.graph import Graph
 from chesslm.study.node import Node
 from chesslm.tasks.domain import Workload
+from chesslm.tasks.settings import TracesSettings
+from chesslm.train.settings import RlSettings
 
 # Guesses, where the true figure is not known until the data exist.
 _PUZZLES_IN_A_SPLIT = 3000

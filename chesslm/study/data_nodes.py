@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from chesslm.config.studies import StudySettings
 from chesslm.store.contract import is_done, kind_of, read_result
 from chesslm.study.node import Node, Nodes
+from chesslm.study.settings import StudySettings
 from chesslm.tasks.domain import Domain
 from chesslm.utils.errors import UserError
 

@@ -6,7 +6,6 @@ problems -> corpus -> trunk ... -> pretrain -> sft -> rl -> eval -> fit, report
 
 import fnmatch
 
-from chesslm.config.studies import StudySettings
 from chesslm.store import index
 from chesslm.store.contract import GRAPH, SUMMARIES, is_done
 from chesslm.store.index import MAIN_ARM, StoredGraph, StoredRun
@@ -15,6 +14,7 @@ from chesslm.study.changes import POST_TRAINING, PRETRAINING, TRUNK
 from chesslm.study.data_nodes import DataNodes
 from chesslm.study.grid import PlannedRun, list_runs, usual_name
 from chesslm.study.node import Node, Nodes
+from chesslm.study.settings import StudySettings
 from chesslm.study.stage_nodes import StageNodes
 from chesslm.tasks import domains
 from chesslm.utils.errors import UserError

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 from pydantic import TypeAdapter, ValidationError
 
 from chesslm.config.fields import Count
-from chesslm.config.hardware import Size
-from chesslm.config.studies import Budgets, StudySettings
+from chesslm.model.settings import Size
 from chesslm.model.sizes import SIZES
 from chesslm.store.contract import read_result
 from chesslm.store.index import MAIN_ARM
@@ -29,6 +28,7 @@ from chesslm.study.changes import (
     stage_of,
     within,
 )
+from chesslm.study.settings import Budgets, StudySettings
 from chesslm.utils.errors import UserError
 from chesslm.utils.files import sha256_of_json
 from chesslm.utils.seeds import seed_of

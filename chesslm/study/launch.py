@@ -10,9 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from chesslm import stages
-from chesslm.config import algorithms
 from chesslm.config.fields import GROWS, INPUT, as_list
-from chesslm.config.studies import StudySettings
 from chesslm.store import hashes, index
 from chesslm.store.code_history import code_version
 from chesslm.store.contract import FAILURE, GRAPH, SUMMARIES, Result, is_done, read_manifest
@@ -23,10 +21,12 @@ from chesslm.study.graph import Graph
 from chesslm.study.local import run_locally
 from chesslm.study.node import Node
 from chesslm.study.orphans import explain_orphan
+from chesslm.study.settings import StudySettings
 from chesslm.study.slurm import jobs, launcher
 from chesslm.study.slurm.site import read_site
 from chesslm.study.status import MENDING, cause_of_failure, damage_in
 from chesslm.study.summary import collect, present
+from chesslm.train.rl import algorithms
 from chesslm.utils import files, plugins
 from chesslm.utils.errors import UserError
 

@@ -5,7 +5,7 @@ import dataclasses
 from chesslm import stages
 from chesslm.config.command import Command
 from chesslm.config.fields import Keys
-from chesslm.config.studies import StudySettings
+from chesslm.study.settings import StudySettings
 from chesslm.tasks import domains
 from chesslm.utils.errors import UserError
 

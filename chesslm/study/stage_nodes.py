@@ -10,12 +10,12 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from chesslm.config.fields import Positive
-from chesslm.config.studies import StudySettings
 from chesslm.store.contract import read_config
 from chesslm.study.changes import POST_TRAINING, PRETRAINING, SKIP_SFT, TRUNK, stage_keys, within
 from chesslm.study.data_nodes import DataNodes
 from chesslm.study.grid import PlannedRun, checked, short_count
 from chesslm.study.node import Node, Nodes
+from chesslm.study.settings import StudySettings
 from chesslm.utils.errors import UserError
 
 _PROPOSER_SEED_OFFSET = 1000

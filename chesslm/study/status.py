@@ -4,7 +4,6 @@ import contextlib
 from collections import Counter
 from pathlib import Path
 
-from chesslm.config.studies import StatusSettings
 from chesslm.store import index
 from chesslm.store.contract import (
     FAILURE,
@@ -20,6 +19,7 @@ from chesslm.store.index import StoredNode
 from chesslm.store.locks import is_being_written
 from chesslm.store.progress import STAGES, live_digest
 from chesslm.study.node import log_path
+from chesslm.study.settings import StatusSettings
 from chesslm.study.slurm import jobs
 from chesslm.study.slurm.controller import Queued
 from chesslm.study.time_left import TROUBLE, progress

@@ -11,12 +11,12 @@ import numpy as np
 
 from chesslm.config.command import Command
 from chesslm.config.fields import Keys
-from chesslm.config.training import TracesSettings
 from chesslm.data.shards import Corpus
 from chesslm.data.vocabulary import Vocabulary
 from chesslm.model.card import ModelCard
 from chesslm.store.migrate import RETIRED_FORMATS
-from chesslm.tasks.protocol import Problem, Stop, Task
+from chesslm.tasks.protocol import Likelihood, Problem, Stop, Task
+from chesslm.tasks.settings import TracesSettings
 from chesslm.utils.errors import UserError
 
 # What a trace format needs as `traces init=`. A study supplies it.
@@ -112,6 +112,8 @@ class Domain(ABC):
     # Subclasses of the core's own, for a domain that needs more than those do.
     data_nodes: Callable[..., Any] | None = None  # `DataNodes`: a study's data commands
     loaded_model: Callable[..., Any] | None = None  # `LoadedModel`: what `load_model` gives
+    # In place of `reference_likelihoods`, if all of a problem's right responses can be listed.
+    likelihoods: Callable[..., list[Likelihood]] | None = None
     analyses: Mapping[str, Analysis] = {}
     label_names: Mapping[str, str] = {}  # the report's words for a task's labels and their values
     # For a report's first lines: what models read in pretraining, and what they must then do.

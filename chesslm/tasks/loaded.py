@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from chesslm.config.hardware import RuntimeSettings
 from chesslm.model.batch import Batch, Group
 from chesslm.model.card import read_card
 from chesslm.model.runtime import Runtime
+from chesslm.model.settings import RuntimeSettings
 from chesslm.tasks import domains
 from chesslm.tasks.policy import Policy, Sampling, token_limit
 from chesslm.tasks.shown import ShownPuzzle, ShownRollout, SideBySide, TokenLogprob, TokenLogprobs

@@ -12,7 +12,7 @@ from chesslm.model.batch import Tokens
 from chesslm.model.card import ModelCard
 from chesslm.model.runtime import Runtime
 from chesslm.model.transformer import Transformer
-from chesslm.model.weights import load_model
+from chesslm.sampling.fast_paths import load_model
 from chesslm.sampling.sampler import Request, Rollout, sample
 from chesslm.store.contract import digest_of, read_result
 from chesslm.tasks import domains

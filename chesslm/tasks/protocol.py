@@ -4,13 +4,10 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict
 
-from chesslm.config.training import TracesSettings
 from chesslm.data.vocabulary import Vocabulary
-
-if TYPE_CHECKING:
-    from chesslm.tasks.policy import Policy, RolloutGroup
+from chesslm.tasks.settings import TracesSettings
 
 # Why an episode ended. Only "solved" and "wrong" are legal answers.
 Stop = Literal["solved", "wrong", "illegal", "malformed", "truncated"]
@@ -100,14 +97,6 @@ class Task(ABC):
     def reference(self, problem: Problem) -> Sequence[int] | None:
         """A right response, if there is one to hand. `solution_logprob` is of these tokens."""
         return None
-
-    def likelihoods(
-        self, policy: "Policy", groups: Sequence["RolloutGroup"], max_new_tokens: int
-    ) -> list[Likelihood]:
-        """For each group's problem. Override it if all right responses can be listed."""
-        from chesslm.tasks.references import reference_likelihoods
-
-        return reference_likelihoods(policy, groups)
 
     def labels(self, problem: Problem) -> dict[str, Sequence[str]]:
         """What scores are broken down by: the source, and then any difficulty and themes."""

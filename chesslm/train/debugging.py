@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 from torch import profiler
 
-from chesslm.config.training import TrainSettings
 from chesslm.store.contract import PROFILE
 from chesslm.train.learner import Learner
+from chesslm.train.settings import TrainSettings
 from chesslm.utils import files, ranks
 
 log = logging.getLogger(__name__)

@@ -2,17 +2,17 @@
 
 import logging
 
-from chesslm.config.hardware import RuntimeSettings
-from chesslm.config.training import SftSettings
 from chesslm.eval import evaluate
 from chesslm.eval.scores import summarise
 from chesslm.model.card import ModelCard
 from chesslm.model.runtime import Runtime
+from chesslm.model.settings import RuntimeSettings
 from chesslm.model.transformer import Transformer
 from chesslm.sampling.fast_paths import speed_up
 from chesslm.store.contract import read_result
 from chesslm.store.moved import find_input
 from chesslm.tasks.policy import Policy, Sampling, token_limit
+from chesslm.train.settings import SftSettings
 
 _PUZZLES, _SAMPLES = 128, 4  # puzzles from each source, and rollouts for each
 log = logging.getLogger(__name__)

@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from chesslm.config.training import TrainSettings
 from chesslm.model import parallel
 from chesslm.model.batch import Batch, Group
 from chesslm.model.runtime import Runtime
 from chesslm.model.transformer import Transformer
 from chesslm.train.optimizers import build_optimizers
+from chesslm.train.settings import TrainSettings
 from chesslm.utils import ranks
 from chesslm.utils.errors import Diverged
 

@@ -2,8 +2,8 @@
 
 from typing import TypeVar
 
-from chesslm.config.training import PretrainSettings, RlSettings, SftSettings
 from chesslm.store.contract import read_result
+from chesslm.train.settings import PretrainSettings, RlSettings, SftSettings
 
 S = TypeVar("S", PretrainSettings, SftSettings, RlSettings)
 

@@ -11,7 +11,6 @@ from typing import Any
 import torch
 
 from chesslm.config.fields import as_list
-from chesslm.config.training import PretrainSettings
 from chesslm.data.shards import Corpus
 from chesslm.data.vocabulary import read_vocabulary
 from chesslm.eval.loss import mean_loss, validation_losses, validation_rows
@@ -20,8 +19,8 @@ from chesslm.model.card import ModelCard, Pretraining, ReadingPlace
 from chesslm.model.runtime import Runtime
 from chesslm.model.sizes import DEFAULT_SIZE, training_flops
 from chesslm.model.transformer import Transformer
-from chesslm.model.weights import load_model, save_model
-from chesslm.sampling.fast_paths import speed_up
+from chesslm.model.weights import save_model
+from chesslm.sampling.fast_paths import load_model, speed_up
 from chesslm.store.contract import (
     CONFIG,
     Result,
@@ -39,6 +38,7 @@ from chesslm.train.loader import TokenLoader
 from chesslm.train.loop import Metrics, prefetching, train
 from chesslm.train.optimizers import cosine, warm_up
 from chesslm.train.picked_rate import rate_trouble, with_picked_rate
+from chesslm.train.settings import PretrainSettings
 from chesslm.train.target_loss import train_to_target
 from chesslm.utils import ranks
 from chesslm.utils.errors import Diverged, UserError

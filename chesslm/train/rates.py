@@ -4,7 +4,6 @@ import logging
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from chesslm.config.training import PretrainSettings, RatesSettings, RlSettings, SftSettings
 from chesslm.eval import evaluate
 from chesslm.eval.scores import summarise
 from chesslm.model.card import read_card
@@ -15,6 +14,7 @@ from chesslm.store.writer import Folder, write_folder
 from chesslm.tasks.policy import Policy, Sampling, token_limit
 from chesslm.train.pretrain import pretrain
 from chesslm.train.rl.run import run_rl
+from chesslm.train.settings import PretrainSettings, RatesSettings, RlSettings, SftSettings
 from chesslm.train.sft import finetune
 from chesslm.utils import files
 from chesslm.utils.errors import Diverged, UserError

@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from chesslm.config.training import SftSettings
 from chesslm.data.tables import read_parquet
 from chesslm.data.trace_store import TRACES, Example
 from chesslm.data.vocabulary import read_vocabulary
@@ -17,7 +16,8 @@ from chesslm.model.batch import Batch, Group, within_budget
 from chesslm.model.card import SftSpent
 from chesslm.model.runtime import Runtime
 from chesslm.model.sizes import training_flops
-from chesslm.model.weights import load_model, save_model
+from chesslm.model.weights import save_model
+from chesslm.sampling.fast_paths import load_model
 from chesslm.store.contract import read_manifest, read_result
 from chesslm.store.result_fields import SftResult
 from chesslm.store.writer import Folder
@@ -30,6 +30,7 @@ from chesslm.train.loop import Metrics, prefetching, train
 from chesslm.train.optimizers import cosine, warm_up
 from chesslm.train.picked_rate import rate_trouble, with_picked_rate
 from chesslm.train.rl.trouble import MOST_MALFORMED_AFTER_SFT
+from chesslm.train.settings import SftSettings
 from chesslm.train.trace_order import TraceOrder
 from chesslm.utils import ranks
 from chesslm.utils.errors import UserError

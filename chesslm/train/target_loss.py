@@ -14,13 +14,13 @@ from typing import Any
 
 import numpy as np
 
-from chesslm.config.training import PretrainSettings
 from chesslm.model import parallel
 from chesslm.model.runtime import Runtime
 from chesslm.model.sizes import training_flops
 from chesslm.store.code_history import read_history
 from chesslm.store.contract import CodeSpan, Result, read_manifest, read_metrics, read_result
 from chesslm.store.writer import Folder, write_folder
+from chesslm.train.settings import PretrainSettings
 from chesslm.utils import ranks
 
 TOLERANCE = 0.01

@@ -5,8 +5,8 @@ import math
 
 import numpy as np
 
-from chesslm.config.training import MOST_STEPS, SftSettings
 from chesslm.model import recipe
+from chesslm.train.settings import MOST_STEPS, SftSettings
 from chesslm.utils.errors import UserError
 from chesslm.utils.seeds import seed_of
 

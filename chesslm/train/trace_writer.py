@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow.compute as pc
 
-from chesslm.config.training import TracesSettings
 from chesslm.data.trace_store import Example, write_examples
 from chesslm.data.vocabulary import read_vocabulary, write_vocabulary
 from chesslm.model.card import MODEL_KINDS, read_card
@@ -15,6 +14,7 @@ from chesslm.tasks import domains
 from chesslm.tasks.choosing import skill_mix, subset, without
 from chesslm.tasks.domain import Domain, TraceFormat
 from chesslm.tasks.protocol import Problem, Response, Task
+from chesslm.tasks.settings import TracesSettings
 from chesslm.utils import files, plugins
 from chesslm.utils.errors import UserError
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from tqdm import tqdm
 
 from chesslm.config.fields import as_list
-from chesslm.config.scoring import VerifySettings
 from chesslm.store import index
 from chesslm.store.code_history import describe, read_history
 from chesslm.store.contract import (
@@ -27,6 +26,7 @@ from chesslm.tasks.domain import Finding
 from chesslm.utils import files
 from chesslm.utils.errors import UserError
 from chesslm.verify.reported import check_scores, check_study
+from chesslm.verify.settings import VerifySettings
 
 
 def verify(settings: VerifySettings) -> None:

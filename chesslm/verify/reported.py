@@ -152,8 +152,8 @@ def _recompute_pass(
 
 
 def _load(folder: Path, step: int | None, settings: dict) -> Any:
-    from chesslm.config.hardware import RuntimeSettings
     from chesslm.model.runtime import Runtime
+    from chesslm.model.settings import RuntimeSettings
     from chesslm.tasks.policy import Policy
 
     return Policy.load(folder, Runtime(RuntimeSettings(precision=settings["precision"])), step)

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chesslm.config.fields import Count, Input, Natural, WriterSettings
-from chesslm.config.training import TracesSettings
 from chesslm.data.shards import Corpus, ShardWriter
 from chesslm.data.trace_store import prompts_and_responses
 from chesslm.store.contract import digest_of, read_result
@@ -16,6 +15,7 @@ from chesslm.store.result_fields import CorpusResult, ProblemSetResult
 from chesslm.store.writer import Folder
 from chesslm.tasks.domain import DataCommand, Domain, Drawing, Finding, TraceFormat
 from chesslm.tasks.protocol import Outcome, Response, Task
+from chesslm.tasks.settings import TracesSettings
 from chesslm.utils import files
 from chesslm.utils.seeds import seed_of
 

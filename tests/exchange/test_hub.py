@@ -13,7 +13,7 @@ from chesslm.domains.chess.rules import tokens
 from chesslm.domains.math.tokenizer import Tokenizer
 from chesslm.model import transformer
 from chesslm.model.batch import Batch, Group
-from chesslm.model.weights import load_model
+from chesslm.sampling.fast_paths import load_model
 from chesslm.sampling.sampler import Request, sample
 from chesslm.tasks.policy import Policy, Sampling
 from chesslm.utils.errors import UserError

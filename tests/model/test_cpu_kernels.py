@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from chesslm.config.hardware import RuntimeSettings
 from chesslm.model.batch import Batch, Group
 from chesslm.model.cpu import layers, matmul
 from chesslm.model.huggingface import to_transformers
 from chesslm.model.runtime import Runtime
+from chesslm.model.settings import RuntimeSettings
 from chesslm.model.sizes import SIZES, Architecture
 from chesslm.model.transformer import Block, Transformer
 from chesslm.sampling import fast_paths

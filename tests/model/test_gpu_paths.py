@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 import torch
 
-from chesslm.config.hardware import RuntimeSettings
 from chesslm.model.attention import causal_attention
 from chesslm.model.batch import Batch, Group
 from chesslm.model.flash import FlashAttention
 from chesslm.model.huggingface import to_transformers
 from chesslm.model.runtime import Runtime
+from chesslm.model.settings import RuntimeSettings
 from chesslm.model.transformer import Transformer
 from chesslm.sampling import decode_kernel, decoder, paged
 from chesslm.sampling.kv_cache import _attend_part

@@ -3,9 +3,9 @@ import pytest
 import torch
 from scipy import stats
 
-from chesslm.config.hardware import RuntimeSettings
 from chesslm.model.huggingface import to_transformers
 from chesslm.model.runtime import GPU_PACING, Runtime
+from chesslm.model.settings import RuntimeSettings
 from chesslm.sampling.sampler import Request, sample
 from chesslm.sampling.wave import random_numbers
 from chesslm.utils.errors import UserError

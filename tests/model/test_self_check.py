@@ -5,12 +5,12 @@ import sys
 import pytest
 import torch
 
-from chesslm.config.hardware import RuntimeSettings
-from chesslm.config.training import RlSettings
 from chesslm.model import flash
 from chesslm.model.runtime import Runtime
+from chesslm.model.settings import RuntimeSettings
 from chesslm.model.sizes import Architecture
 from chesslm.sampling import decode_kernel, decoder, fast_paths
+from chesslm.train.settings import RlSettings
 from chesslm.utils.files import read_jsonl
 from tests.model import stand_ins
 from tests.model.stand_ins import GPU_PATHS

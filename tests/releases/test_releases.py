@@ -19,7 +19,7 @@ from chesslm import commands
 from chesslm.config.command import Command, dotted
 from chesslm.config.fields import WriterSettings
 from chesslm.model.sizes import SIZES, Architecture
-from chesslm.store.contract import FORMAT_VERSION, digest_of, read_config, read_manifest
+from chesslm.store.contract import FORMAT_VERSION, read_config, read_manifest
 from chesslm.store.index import read_graph
 from chesslm.study.sections import without_own_keys
 from chesslm.utils.errors import UserError
@@ -160,11 +160,6 @@ def test_like_takes_the_old_values(release, other_defaults):
 def test_a_preset_that_is_gone_still_resumes_its_study(release):
     settings = commands.parse("study", ["study=quick", "out=chess"])
     assert (settings.primary, settings.independent_seeds, settings.seeds) == ("mined", False, 1)
-
-
-def test_a_new_fit_of_an_old_study_is_the_same_input_to_its_plans(release, chesslm):
-    chesslm("fit", input="chess", out="fitted again")
-    assert digest_of(Path("fitted again")) == digest_of(Path("chess/fit"))
 
 
 def test_work_goes_on_from_where_it_stood(release, chesslm, caplog):

@@ -9,7 +9,7 @@ import torch
 from chesslm.data.shards import Corpus, ShardWriter
 from chesslm.domains.chess.rules.tokens import split_moves
 from chesslm.model.huggingface import to_transformers
-from chesslm.model.weights import load_model
+from chesslm.sampling.fast_paths import load_model
 from chesslm.train import loader
 from chesslm.train.loader import TokenLoader
 from chesslm.train.optimizers import Muon

@@ -8,7 +8,7 @@ from chesslm.domains.chess.rules import tokens
 from chesslm.domains.chess.rules.tokens import to_uci
 from chesslm.eval import evaluate
 from chesslm.model.huggingface import to_transformers
-from chesslm.model.weights import load_model
+from chesslm.sampling.fast_paths import load_model
 from chesslm.tasks.policy import task_of
 from chesslm.train import rates
 from chesslm.train.sft import pack_examples

@@ -10,7 +10,6 @@ import numpy as np
 
 from chesslm.config.command import Command
 from chesslm.config.fields import Keys
-from chesslm.config.training import TracesSettings
 from chesslm.data.vocabulary import Vocabulary
 from chesslm.domains.chess.puzzles.puzzle import RATING_RANGES, Puzzle, stream_puzzles
 from chesslm.domains.chess.rules import tokens
@@ -29,6 +28,7 @@ from chesslm.tasks.domain import (
     Workload,
 )
 from chesslm.tasks.protocol import Stop
+from chesslm.tasks.settings import TracesSettings
 from chesslm.utils.lazy import lazy
 
 _PROMPT_TOKENS, _TOKENS_PER_MOVE = 200, 3.4  # typical, for a dry run
@@ -123,6 +123,7 @@ class Chess(Domain):
     token_names = tokens.VOCABULARY
     other_commands = (_UCI,)
     data_nodes = staticmethod(_own("chess_nodes:ChessNodes"))
+    likelihoods = staticmethod(_own("solution_odds:solution_likelihoods"))
     loaded_model = staticmethod(_own("play:Player"))
     analyses = _ANALYSES
     label_names = {"rating_bin": "Rating"} | RATING_RANGES

@@ -12,13 +12,13 @@ from typing import Any
 import requests
 from tqdm import tqdm
 
-import chesslm
 from chesslm.data import streams
 from chesslm.domains.chess.games.game_batch import GameBatch
 from chesslm.domains.chess.games.readers import Source, pgn_batches
 from chesslm.domains.chess.settings import GamesSettings
 from chesslm.utils import files
 from chesslm.utils.errors import UserError
+from chesslm.utils.version import VERSION
 
 IDS_PER_CALL = 300
 _RATE_LIMIT_SECONDS = 60  # the API asks for a full minute after a 429
@@ -26,7 +26,7 @@ _ATTEMPTS = 7
 _NOTHING_IN_RANGE = 416  # the answer to a request for what follows the last byte
 _CHUNK_BYTES = 1 << 16
 _TIMEOUT_SECONDS = 60
-_HEADERS = {"User-Agent": f"chesslm/{chesslm.__version__}", "Accept-Encoding": "identity"}
+_HEADERS = {"User-Agent": f"chesslm/{VERSION}", "Accept-Encoding": "identity"}
 
 log = logging.getLogger(__name__)
 

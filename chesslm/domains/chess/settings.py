@@ -21,7 +21,7 @@ from chesslm.config.fields import (
     WriterSettings,
     as_list,
 )
-from chesslm.config.hardware import RuntimeSettings
+from chesslm.model.settings import RuntimeSettings
 
 
 def _expand_months(spans: list[str]) -> list[str]:

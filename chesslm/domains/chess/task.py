@@ -15,9 +15,7 @@ import math
 import re
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from chesslm.config.training import TracesSettings
 from chesslm.domains.chess.puzzles.puzzle import Puzzle, load_puzzles
 from chesslm.domains.chess.rules import tokens
 from chesslm.domains.chess.rules.position import Position
@@ -31,10 +29,8 @@ from chesslm.domains.chess.rules.tokens import (
     SEPARATOR,
     THINK,
 )
-from chesslm.tasks.protocol import Answers, Likelihood, Outcome, Response, Stop, Task
-
-if TYPE_CHECKING:
-    from chesslm.tasks.policy import Policy, RolloutGroup
+from chesslm.tasks.protocol import Answers, Outcome, Response, Stop, Task
+from chesslm.tasks.settings import TracesSettings
 
 # A base model cannot call the environment, so its move ends as soon as it is whole: for a pawn
 # on a last rank, that is after the promotion.
@@ -155,13 +151,6 @@ class ChessTask(Task):
         names = dict.fromkeys(map(tokens.piece_and_target, right_moves(problem, 0)))
         side = "black" if len(tokens.split_moves(problem.history)) % 2 else "white"
         return Answers({name: _chance_of_naming(problem, 0, name) for name in names}, side)
-
-    def likelihoods(
-        self, policy: "Policy", groups: Sequence["RolloutGroup"], max_new_tokens: int
-    ) -> list[Likelihood]:
-        from chesslm.domains.chess.solution_odds import solution_likelihoods  # it imports torch
-
-        return solution_likelihoods(policy, groups, max_new_tokens)
 
     def decode(self, ids: Sequence[int]) -> str:
         return tokens.to_text(bytes(ids))

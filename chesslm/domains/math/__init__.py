@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from chesslm.config.fields import Keys
-from chesslm.config.training import TracesSettings
 from chesslm.data.vocabulary import Vocabulary
 from chesslm.domains.math.settings import TEST_TABLES, ProblemsSettings, TextSettings
 from chesslm.domains.math.tokenizer import Tokenizer, stored_documents, tokenizer_of
@@ -27,6 +26,7 @@ from chesslm.tasks.domain import (
     Workload,
 )
 from chesslm.tasks.protocol import Stop
+from chesslm.tasks.settings import TracesSettings
 from chesslm.utils.lazy import lazy
 
 if TYPE_CHECKING:

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from chesslm.config.training import TracesSettings
 from chesslm.data.vocabulary import Vocabulary
 from chesslm.domains.math.answers import final_answer, is_same
 from chesslm.domains.math.problems import MathProblem, load_problems
 from chesslm.domains.math.tokenizer import Tokenizer
 from chesslm.store.contract import read_result
 from chesslm.tasks.protocol import Outcome, Response, Task
+from chesslm.tasks.settings import TracesSettings
 from chesslm.utils.errors import UserError
 
 

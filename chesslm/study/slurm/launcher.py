@@ -8,11 +8,11 @@ import shutil
 from importlib import resources
 from pathlib import Path
 
-from chesslm.config.studies import StatusSettings
 from chesslm.store import index
 from chesslm.store.locks import locked
 from chesslm.store.user_code import UserCode
 from chesslm.study.node import Node
+from chesslm.study.settings import StatusSettings
 from chesslm.study.slurm import jobs
 from chesslm.study.slurm.controller import Refused
 from chesslm.study.slurm.jobs import DRIVER

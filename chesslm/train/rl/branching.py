@@ -4,10 +4,10 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from chesslm.config.training import RlSettings
 from chesslm.store.contract import read_metrics, run_of_checkpoint
 from chesslm.train import checkpoints
 from chesslm.train.learner import Learner
+from chesslm.train.settings import RlSettings
 from chesslm.utils import ranks
 from chesslm.utils.errors import UserError
 

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from chesslm.config.training import RlSettings
 from chesslm.tasks.rewards import Episode
 from chesslm.train.rl import objectives
+from chesslm.train.settings import RlSettings
 from chesslm.utils.errors import UserError
 from chesslm.utils.plugins import described
 

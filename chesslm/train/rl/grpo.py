@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from chesslm.config.training import RlSettings
 from chesslm.model.batch import Batch, Group, within_budget
 from chesslm.model.transformer import Transformer
 from chesslm.sampling.sampler import Rollout
@@ -18,6 +17,7 @@ from chesslm.train.learner import Learner
 from chesslm.train.loop import Metrics
 from chesslm.train.rl.checked import CheckedFunctions
 from chesslm.train.rl.objectives import kl_estimate, loss_divisors, rollout_means
+from chesslm.train.settings import RlSettings
 from chesslm.utils import ranks
 
 

@@ -8,7 +8,6 @@ import functools
 import logging
 import shutil
 
-from chesslm.config.training import RlSettings
 from chesslm.model.card import NO_RL
 from chesslm.model.weights import save_model
 from chesslm.store.contract import CARD, checkpoint_path, is_done, read_metrics, read_result
@@ -21,6 +20,7 @@ from chesslm.train.picked_rate import rate_trouble, with_picked_rate
 from chesslm.train.rl import branching
 from chesslm.train.rl.step import RlRun
 from chesslm.train.rl.trouble import TroubleWatch
+from chesslm.train.settings import RlSettings
 from chesslm.utils import files, ranks
 
 log = logging.getLogger(__name__)

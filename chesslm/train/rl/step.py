@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 from torch.profiler import record_function
 
-from chesslm.config.training import RlSettings
 from chesslm.eval import evaluate
 from chesslm.eval.scores import flatten, summarise
 from chesslm.model import sizes
 from chesslm.model.card import NO_RL, ModelCard, RlSpent
 from chesslm.model.runtime import Runtime
-from chesslm.model.weights import load_model, save_model
+from chesslm.model.weights import save_model
+from chesslm.sampling.fast_paths import load_model
 from chesslm.store.contract import ROLLOUTS, checkpoint_path, digest_of, read_metrics
 from chesslm.store.writer import Folder
 from chesslm.tasks.choosing import still_held_out, without
@@ -28,6 +28,7 @@ from chesslm.train.optimizers import warm_up
 from chesslm.train.rl import branching, grpo
 from chesslm.train.rl.checked import CheckedFunctions
 from chesslm.train.rl.trouble import TroubleWatch
+from chesslm.train.settings import RlSettings
 from chesslm.utils import ranks
 from chesslm.utils.errors import UserError
 from chesslm.utils.seeds import seed_of

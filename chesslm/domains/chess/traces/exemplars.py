@@ -10,13 +10,13 @@ from typing import Literal
 
 import numpy as np
 
-from chesslm.config.training import TracesSettings
 from chesslm.data.vocabulary import Vocabulary
 from chesslm.domains.chess.puzzles.puzzle import Puzzle, load_puzzles
 from chesslm.domains.chess.rules.tokens import BOS, END_THINK, FIRST_SKILL, SEPARATOR, SKILLS
 from chesslm.domains.chess.task import ChessTask, answer
 from chesslm.tasks.choosing import needs
 from chesslm.tasks.protocol import Response
+from chesslm.tasks.settings import TracesSettings
 from chesslm.utils.seeds import seed_of
 
 # Whose example the environment gives: the named skill's, a true skill's, any skill's, or none.

@@ -6,7 +6,6 @@ from itertools import compress
 
 import numpy as np
 
-from chesslm.config.training import TracesSettings
 from chesslm.domains.chess.puzzles.puzzle import Puzzle, held_out_keys
 from chesslm.domains.chess.rules.keys import KeySet, joined
 from chesslm.domains.chess.rules.position import Position
@@ -16,6 +15,7 @@ from chesslm.model.runtime import Runtime
 from chesslm.sampling.sampler import Request, sample
 from chesslm.tasks.policy import Policy, in_chunks
 from chesslm.tasks.protocol import Response
+from chesslm.tasks.settings import TracesSettings
 from chesslm.utils.errors import UserError
 from chesslm.utils.seeds import seed_of
 

@@ -10,7 +10,6 @@ import functools
 import logging
 from collections.abc import Sequence
 
-from chesslm.config.training import TracesSettings
 from chesslm.domains.chess.puzzles.puzzle import Puzzle, held_out_keys
 from chesslm.domains.chess.rules.keys import KeySet, joined
 from chesslm.domains.chess.rules.position import Position
@@ -29,6 +28,7 @@ from chesslm.domains.chess.task import ChessTask, answer, starts_right
 from chesslm.model.runtime import Runtime
 from chesslm.tasks.policy import Policy, Sampling, token_limit
 from chesslm.tasks.protocol import Response
+from chesslm.tasks.settings import TracesSettings
 from chesslm.utils.seeds import seed_of
 
 _SAMPLES = 4

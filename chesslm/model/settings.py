@@ -1,10 +1,10 @@
-"""Settings shared by every command that runs a model. See `conf/_runtime.yaml`. Also `doctor`'s."""
+"""Settings shared by every command that runs a model. See `conf/_runtime.yaml`."""
 
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator
 
-from chesslm.config.fields import OPERATIONAL, Count, Positive, Settings, WriterSettings, as_list
+from chesslm.config.fields import OPERATIONAL, Count, Settings
 from chesslm.model.sizes import SIZES
 
 
@@ -14,19 +14,11 @@ def _known_size(name: str) -> str:
     return name
 
 
-def _known_part(name: str) -> str:
-    stage, _, size = name.partition("/")
-    if name != "stages" and not (stage in ("pretrain", "sft", "rl") and size in SIZES):
-        raise ValueError("give stages, or pretrain, sft or rl and a size, as in rl/50m")
-    return name
-
-
 def _lower(value: Any) -> str:
     return str(value).lower()
 
 
 Size = Annotated[str, BeforeValidator(_lower), AfterValidator(_known_size)]
-Part = Annotated[str, BeforeValidator(_lower), AfterValidator(_known_part)]
 
 
 class Needs(NamedTuple):
@@ -49,10 +41,3 @@ class RuntimeSettings(Settings):
     threads: Annotated[Count | None, OPERATIONAL] = None
     micro_tokens: Annotated[Count | None, OPERATIONAL] = None
     cache_tokens: Annotated[Count | None, OPERATIONAL] = None
-
-
-class DoctorSettings(WriterSettings, RuntimeSettings):
-    always_reruns = True
-
-    parts: Annotated[list[Part], BeforeValidator(as_list)]
-    minutes: Positive

@@ -20,9 +20,9 @@ from chesslm.config.fields import (
     WriterSettings,
     as_list,
 )
-from chesslm.config.fitting import Margin
-from chesslm.config.hardware import Size
+from chesslm.fit.settings import Margin
 from chesslm.model import recipe
+from chesslm.model.settings import Size
 from chesslm.model.sizes import SIZES
 
 DEFAULT_PRESET = "demo"

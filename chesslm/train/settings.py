@@ -1,12 +1,10 @@
-"""The keys of `traces`, `pretrain`, `sft`, `rl` and `rates`."""
+"""The keys of `pretrain`, `sft`, `rl` and `rates`."""
 
 import dataclasses
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from chesslm.config import algorithms
 from chesslm.config.fields import (
     GROWS,
     OPERATIONAL,
@@ -27,43 +25,12 @@ from chesslm.config.fields import (
     TrackedSettings,
     ZeroIfNull,
 )
-from chesslm.config.hardware import Needs, RuntimeSettings, Size
-from chesslm.model import recipe
-from chesslm.model.card import read_card
+from chesslm.model.settings import Needs, RuntimeSettings, Size
 from chesslm.model.sizes import DEFAULT_SIZE, SIZES, Architecture
-from chesslm.store.contract import CARD
+from chesslm.train.rl import algorithms
 
 _PROFILED_STEPS = 3  # for profile=true
 MOST_STEPS = 10**8  # more is a typo: at 10 steps a second, these take four months
-
-
-class TracesSettings(TrackedSettings, RuntimeSettings):
-    init: OptionalInput
-    puzzles: Input
-    format: Function
-    examples: Count | None
-    choose: Literal["random", "skill_mix"]
-    hold_out: Combinations
-    first_moves: Count
-    lines: Annotated[float, Field(ge=1)]
-    plies: Annotated[float, Field(ge=1)]
-    marks: bool
-    wrong_share: Share
-    train_on_errors: bool
-    seed: Natural
-
-    @classmethod
-    def filled_in(cls, keys: Keys) -> Keys:
-        """A tree is as large as `init` could learn."""
-        init = Path(str(keys["init"])).expanduser()
-        is_model = (init / CARD).is_file() and None in keys.values()
-        return recipe.with_tree(keys, read_card(init).pretraining.params if is_model else 0)
-
-    @model_validator(mode="after")
-    def _is_complete(self) -> Self:
-        if self.choose == "skill_mix" and not self.examples:
-            raise ValueError("choose=skill_mix needs examples=.")
-        return self
 
 
 def _as_steps(value: Any) -> Any:

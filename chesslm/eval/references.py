@@ -10,7 +10,9 @@ from chesslm.tasks.policy import Policy, RolloutGroup
 from chesslm.tasks.protocol import Likelihood
 
 
-def reference_likelihoods(policy: Policy, groups: Sequence[RolloutGroup]) -> list[Likelihood]:
+def reference_likelihoods(
+    policy: Policy, groups: Sequence[RolloutGroup], max_new_tokens: int
+) -> list[Likelihood]:
     model, runtime = policy.model, policy.runtime
     solutions = [policy.task.reference(group.problem) for group in groups]
     rows = [

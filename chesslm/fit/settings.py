@@ -1,4 +1,4 @@
-"""The keys of `fit`, `report` and `plan`."""
+"""The keys of `fit` and `plan`."""
 
 from typing import Annotated, Any, Self
 
@@ -10,12 +10,9 @@ from chesslm.config.fields import (
     Input,
     Inputs,
     Positive,
-    TrackedSettings,
     WriterSettings,
 )
 from chesslm.model.sizes import SIZES
-from chesslm.store.contract import kind_of
-from chesslm.store.progress import STAGES
 
 # Twice the paper's held-out error: a smaller gap is one that its law could not have shown.
 DEFAULT_MARGIN = 0.02
@@ -43,28 +40,6 @@ class FitSettings(WriterSettings):
     arm: Annotated[str | None, PATH]
     reference_flops: Positive | None
     margin: Margin | None
-
-
-class ReportSettings(FitSettings, TrackedSettings):
-    reads_live_logs = True
-
-    predictions: Inputs
-    analyses: Inputs
-    watch: bool
-
-    def is_watching(self) -> bool:
-        return self.watch
-
-    @model_validator(mode="after")
-    def _stays_out_of_the_way(self) -> Self:
-        out = self.out.resolve()
-        for path in self.input:
-            kind = kind_of(path) if path.is_dir() else None
-            if kind in STAGES and out.is_relative_to(path.resolve()):
-                raise ValueError(f"out={self.out} is inside the run {path}. Choose another.")
-            if kind == "study" and self.watch and out == path.resolve() / "report":
-                raise ValueError(f"The study writes {self.out} itself. Watch it from another out=.")
-        return self
 
 
 class PlanSettings(WriterSettings):

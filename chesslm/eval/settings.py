@@ -1,4 +1,4 @@
-"""The keys of `show`, `eval`, `analyze` and `verify`."""
+"""The keys of `eval` and `analyze`."""
 
 from typing import Annotated, Literal
 
@@ -11,19 +11,11 @@ from chesslm.config.fields import (
     Inputs,
     Natural,
     OptionalInput,
-    Settings,
     Temperature,
     TemperatureOrZero,
     TrackedSettings,
 )
-from chesslm.config.hardware import RuntimeSettings
-
-
-class ShowSettings(Settings):
-    input: Input
-    split: str | None
-    summary: bool
-    step: Natural | None
+from chesslm.model.settings import RuntimeSettings
 
 
 class EvalSettings(TrackedSettings, RuntimeSettings):
@@ -60,9 +52,3 @@ class AnalyzeSettings(TrackedSettings, RuntimeSettings):
     engine_depth: Count
     combinations: Combinations
     seed: Natural
-
-
-class VerifySettings(Settings):
-    input: Input
-    puzzles: Inputs
-    recompute: bool

@@ -14,7 +14,7 @@ from chesslm.config.fields import (
     WriterSettings,
     with_hub_name,
 )
-from chesslm.config.hardware import Needs, RuntimeSettings
+from chesslm.model.settings import Needs, RuntimeSettings
 
 
 class ImportSettings(WriterSettings, RuntimeSettings):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from chesslm.config.scoring import ShowSettings
+from chesslm.report.settings import ShowSettings
 from chesslm.store.contract import Result, kind_of, read_result
 from chesslm.store.progress import STAGES
 from chesslm.tasks import domains

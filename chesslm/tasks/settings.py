@@ -1,0 +1,51 @@
+"""The keys of `traces`, which a task reads as it writes its worked solutions."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from chesslm.config.fields import (
+    Combinations,
+    Count,
+    Function,
+    Input,
+    Keys,
+    Natural,
+    OptionalInput,
+    Share,
+    TrackedSettings,
+)
+from chesslm.model import recipe
+from chesslm.model.card import read_card
+from chesslm.model.settings import RuntimeSettings
+from chesslm.store.contract import CARD
+
+
+class TracesSettings(TrackedSettings, RuntimeSettings):
+    init: OptionalInput
+    puzzles: Input
+    format: Function
+    examples: Count | None
+    choose: Literal["random", "skill_mix"]
+    hold_out: Combinations
+    first_moves: Count
+    lines: Annotated[float, Field(ge=1)]
+    plies: Annotated[float, Field(ge=1)]
+    marks: bool
+    wrong_share: Share
+    train_on_errors: bool
+    seed: Natural
+
+    @classmethod
+    def filled_in(cls, keys: Keys) -> Keys:
+        """A tree is as large as `init` could learn."""
+        init = Path(str(keys["init"])).expanduser()
+        is_model = (init / CARD).is_file() and None in keys.values()
+        return recipe.with_tree(keys, read_card(init).pretraining.params if is_model else 0)
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if self.choose == "skill_mix" and not self.examples:
+            raise ValueError("choose=skill_mix needs examples=.")
+        return self
