@@ -8,7 +8,7 @@ defaults:
 init: ???  # the folder of the model to start from
 traces: ???  # a folder written by traces
 out: ???
-epochs: null  # passes over the traces; null: enough to teach the format, and at most 3
+epochs: null  # passes over the traces; null: enough for the 1,500 steps that teach the format, and at most 10
 tokens: null  # in place of epochs: train on this many tokens, with prompts, to compare formats fairly
 batch_examples: 8  # traces in a step
 context: 3072  # traces with more tokens than this are dropped, and counted

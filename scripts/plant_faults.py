@@ -76,7 +76,7 @@ FAULTS = {
         "train/rl/step.py", "self.count(groups,", "self.count(batch,", "train/test_rl_recipes.py"
     ),
     "a step with no signal moves the weights": Fault(
-        "train/rl/grpo.py", "lr * share)", "lr)", "train/test_rl_recipes.py"
+        "train/rl/grpo.py", "lr *= _lr_share(", "_lr_share(", "train/test_rl_recipes.py"
     ),
     "RL trains on test puzzles": Fault(
         "train/rl/step.py",
@@ -94,7 +94,7 @@ FAULTS = {
         "domains/chess/puzzles/puzzle.py",
         'in ("val", "test")]',
         'in ("val",)]',
-        "domains/chess/test_games.py domains/chess/test_puzzles.py verify",
+        "domains/chess/data/test_games.py domains/chess/data/test_puzzles.py verify",
     ),
     "a replayed batch after resuming": Fault(
         "train/checkpoints.py",
@@ -164,13 +164,13 @@ FAULTS = {
         "model/weights.py",
         "load_file(path / WEIGHTS)",
         "load_file(folder / WEIGHTS)",
-        "measure verify",
+        "eval verify",
     ),
     "intervals ignore that puzzles share a game": Fault(
         "domains/chess/task.py",
         'f"{problem.game % 2**64:016x}"',
         "problem.id",
-        "measure domains/chess/test_chess.py",
+        "eval domains/chess/test_chess.py",
     ),
     "the table pools the test sets": Fault(
         "store/index.py",
@@ -197,7 +197,7 @@ FAULTS = {
         "train/test_rl.py",
     ),
     "eval ignores its temperature": Fault(
-        "eval/evaluate.py", "settings.temperature", "1.0", "measure verify"
+        "eval/evaluate.py", "settings.temperature", "1.0", "eval verify"
     ),
     "a study's seeds share one RL seed": Fault(
         "study/stage_nodes.py",

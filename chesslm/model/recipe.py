@@ -9,7 +9,9 @@ from chesslm.model.sizes import SIZES
 _PAPERS_TREE = {"first_moves": 8, "lines": 8, "plies": 5}
 _SMALL_TREE = {"first_moves": 2, "lines": 1, "plies": 1}
 _PAPERS_SMALLEST = SIZES["5m"].params
-_FORMAT_STEPS = 1500  # of SFT
+# Small models wrote up to 25% malformed trees after 400 steps of SFT, and 1% to 5% after 1,500,
+# whether a step had 2 traces or 8. The cap keeps a few traces from being repeated without end.
+_FORMAT_STEPS, _MOST_EPOCHS = 1500, 10
 
 
 def with_tree(keys: Keys, params: float) -> Keys:
@@ -20,4 +22,4 @@ def with_tree(keys: Keys, params: float) -> Keys:
 
 def sft_epochs(examples: int, batch_examples: int) -> int:
     """Enough passes to teach the format."""
-    return min(3, math.ceil(_FORMAT_STEPS * batch_examples / examples))
+    return min(_MOST_EPOCHS, math.ceil(_FORMAT_STEPS * batch_examples / examples))

@@ -1,14 +1,15 @@
 """`rerun_from=STAGE`: set that stage's folders aside, with all that was made from them."""
 
+import contextlib
 import itertools
 import logging
 import os
 from pathlib import Path
 from typing import Any
 
-from chesslm.store import index
+from chesslm.config.fields import as_list
 from chesslm.store.code_history import code_version
-from chesslm.store.contract import GRAPH, is_done
+from chesslm.store.contract import CONFIG, is_done, read_config, read_manifest
 from chesslm.study.graph import Graph
 from chesslm.study.node import log_path
 from chesslm.study.summary import REPORT
@@ -17,23 +18,38 @@ from chesslm.utils.errors import UserError
 
 REPLACED = "replaced"
 _MARK = "state/rerun.json"  # while it is there, the same command resumes and sets nothing aside
+Parents = dict[str, tuple[str, list[str]]]
 log = logging.getLogger(__name__)
 
 
 def nodes_to_redo(graph: Graph) -> list[str]:
-    """In this graph or in the stored one, whose leftovers could otherwise be reused later."""
+    """With the folders that earlier grids left behind, which could otherwise be reused later."""
     stage = graph.settings.rerun_from
     if stage is None:
         return []
     stages = dict.fromkeys(node.command for node in graph.nodes.values())
     if stage not in stages:
         raise UserError(f"rerun_from={stage}: this study's stages are {', '.join(stages)}.")
-    stored = index.read_graph(graph.out)["nodes"] if (graph.out / GRAPH).exists() else []
-    redone: dict[str, None] = {}
-    for node in (*graph.to_json()["nodes"], *stored):
-        if node["command"] == stage or not redone.keys().isdisjoint(node["after"]):
-            redone[node["name"]] = None
-    return list(redone)
+    parents = {node.name: (node.command, node.after) for node in graph.nodes.values()}
+    parents |= _stored_folders(graph.out, parents)
+    redone = [name for name, (command, _) in parents.items() if command == stage]
+    for name in redone:  # it grows as it is read
+        redone += [x for x, (_, after) in parents.items() if name in after and x not in redone]
+    return redone
+
+
+def _stored_folders(study: Path, planned: Parents) -> Parents:
+    """Each folder's command, and the nodes that it was made from or is now to be made from."""
+    found: Parents = {}
+    for config in [*study.glob(f"*/{CONFIG}"), *study.glob(f"*/*/{CONFIG}")]:
+        name = config.parent.relative_to(study).as_posix()
+        with contextlib.suppress(UserError):  # a damaged folder may be the reason for the rerun
+            manifest, keys = read_manifest(config.parent), read_config(config.parent)
+            root = keys["out"].removesuffix(name)  # the study may have moved since
+            inputs = [path for key in manifest["inputs"] for path in as_list(keys[key])]
+            after = [path.removeprefix(root) for path in inputs]
+            found[name] = manifest["kind"], after + planned.get(name, ("", []))[1]
+    return found
 
 
 def is_under_way(graph: Graph) -> bool:

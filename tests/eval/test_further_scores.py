@@ -11,6 +11,7 @@ from chesslm.domains.math.task import MathTask
 from chesslm.domains.math.tokenizer import train_vocabulary
 from chesslm.eval.answer_counts import AnswerCounts
 from chesslm.eval.coverage import add_coverage
+from chesslm.eval.references import reference_likelihoods
 from chesslm.eval.scores import summarise
 from chesslm.model.huggingface import to_transformers
 from chesslm.tasks.policy import RolloutGroup, Sampling
@@ -90,7 +91,9 @@ def test_a_worked_solutions_logprob_is_that_of_transformers(tiny_model, cpu):
     solutions = ["3 * 4 = 12\n#### 12", "", "#### 12"]
     problems = [MathProblem("p", "table", "3 * 4?", text, "12", "", "") for text in solutions]
     groups = [RolloutGroup(problem, task.prompt(problem), [], []) for problem in problems]
-    found = task.likelihoods(SimpleNamespace(task=task, model=tiny_model, runtime=cpu), groups, 9)
+    found = reference_likelihoods(
+        SimpleNamespace(task=task, model=tiny_model, runtime=cpu), groups, 9
+    )
     assert found[1] == {} and task.answers(problems[0]) == ({"12": 1.0}, "")
     for i in (0, 2):
         solution = [*task.tokenizer.encode_all([solutions[i]])[0], task.tokenizer.eos]

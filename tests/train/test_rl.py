@@ -10,6 +10,7 @@ from chesslm import commands
 from chesslm.model.huggingface import to_transformers
 from chesslm.model.runtime import Runtime
 from chesslm.sampling.sampler import Request, sample
+from chesslm.store.contract import digest_of
 from chesslm.tasks.policy import Policy, RolloutGroup
 from chesslm.train.learner import Learner
 from chesslm.train.rl import grpo, objectives
@@ -57,7 +58,7 @@ def slow_loss(qwen3, old, reference, groups, settings):
     ],
 )
 def test_the_fast_update_has_the_slow_ones_gradient(tiny_model, words):
-    words = ["init=.", "puzzles=.", "out=.", "grad_clip=1e9", *words.split()]
+    words = ["init=.", "puzzles=.", "out=.", "grad_clip=1e9", "max_new_tokens=12", *words.split()]
     settings = commands.parse("rl", words)
     learner = Learner(tiny_model, Runtime(settings), settings)
     reference = copy.deepcopy(tiny_model)
@@ -142,14 +143,17 @@ def test_more_steps_go_on_exactly(chesslm, finetuned, puzzles, tmp_path):
     chesslm("rl", steps=2, **keys, out=tmp_path / "grown")
     assert chesslm("rl", steps=4, **keys, out=tmp_path / "grown") == whole
     assert [path.name for path in (tmp_path / "grown/state").iterdir()] == ["step-000000004.pt"]
-    with pytest.raises(UserError, match="steps: 4 there, 3 here"):
-        chesslm("rl", steps=3, **keys, out=tmp_path / "grown")
+    for steps in (3, 2):  # it kept a checkpoint at only one of them
+        fresh = chesslm("rl", steps=steps, **keys, out=tmp_path / str(steps))
+        assert chesslm("rl", steps=steps, **keys, out=tmp_path / "grown") == fresh
+        assert digest_of(tmp_path / "grown") == digest_of(tmp_path / str(steps))
+    assert chesslm("rl", steps=4, **keys, out=tmp_path / "grown") == whole
 
 
 def test_a_pass_meets_each_training_puzzle_once(finetuned, puzzles):
     words = [f"init={finetuned}", f"puzzles={puzzles}", "out=.", "prompts=7"]
     run = RlRun(commands.parse("rl", words), None)
-    met = [problem for step in range(100) for problem in run.draw_problems(step)]
+    met = [problem for _ in range(100) for problem in run.draw_problems()]
     count = read_json(puzzles / "result.json")["train"]
     assert len(set(met[:count])) == len(set(met[count : 2 * count])) == count
     assert met[:count] != met[count : 2 * count]
@@ -161,8 +165,12 @@ def test_no_two_groups_share_their_random_numbers(
     chesslm, finetuned, puzzles, tmp_path, monkeypatch
 ):
     seeds, attempt = [], Policy.attempt
-    monkeypatch.setattr(RlRun, "validate", lambda *_: {})
-    monkeypatch.setattr(Policy, "attempt", lambda *a: seeds.extend(a[3]) or attempt(*a))
+
+    def noting_seeds(policy, problems, sampling, own, *more):
+        seeds.extend(own if problems[0].split == "train" else [])
+        return attempt(policy, problems, sampling, own, *more)
+
+    monkeypatch.setattr(Policy, "attempt", noting_seeds)
     for seed in (0, 1):
         keys = {"init": finetuned, "puzzles": puzzles, "steps": 2, "seed": seed, **SMALL}
         chesslm("rl", **keys, out=tmp_path / str(seed))
@@ -213,14 +221,13 @@ def test_an_edited_reward_is_never_taken_for_the_old_one(
 
 
 def test_like_repeats_a_run_and_eval_keeps_its_length(chesslm, finetuned, puzzles, tmp_path):
-    keys = {"init": finetuned, "puzzles": puzzles, "max_new_tokens": 3, "lr": 1e-3, **SMALL}
+    keys = {"init": finetuned, "puzzles": puzzles, "max_new_tokens": 99, "lr": 1e-3, **SMALL}
     chesslm("rl", steps=2, **keys, out=tmp_path / "a")
     chesslm("rl", like=tmp_path / "a", steps=1, out=tmp_path / "b")
     first, again = (read_jsonl(tmp_path / name / "rollouts.jsonl") for name in "ab")
     assert again == first and read_json(tmp_path / "b/result.json")["steps"] == 1
     keys = {"init": tmp_path / "a", "puzzles": puzzles, "limit": 5, "samples": 2}
-    assert chesslm("eval", **keys, out=tmp_path / "c")["truncated_rate"] > 0
-    assert chesslm("eval", **keys, max_new_tokens=2560, out=tmp_path / "d")["truncated_rate"] == 0
+    assert 99 <= chesslm("eval", **keys, out=tmp_path / "c")["max_new_tokens"] < 105
     config = tmp_path / "a/config.yaml"
     config.write_text(config.read_text().replace(str(finetuned), str(tmp_path / "b")))
     with pytest.raises(UserError, match=r"is no longer what .* give init="):

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import chess
 import pyarrow.parquet as pq
 import pytest
@@ -6,9 +8,9 @@ import torch
 from chesslm.domains.chess.puzzles.puzzle import load_puzzles
 from chesslm.domains.chess.rules import tokens
 from chesslm.domains.chess.rules.tokens import to_uci
-from chesslm.eval import evaluate
 from chesslm.model.huggingface import to_transformers
 from chesslm.sampling.fast_paths import load_model
+from chesslm.store.contract import read_config
 from chesslm.tasks.policy import task_of
 from chesslm.train import rates
 from chesslm.train.sft import pack_examples
@@ -79,7 +81,9 @@ def test_sft_and_sampling_build_the_same_prompt(chesslm, pretrained, trees, puzz
 def test_sft_learns_and_counts_its_flops(finetuned, pretrained, traces):
     losses = [line["loss"] for line in read_jsonl(finetuned / "metrics.jsonl")]
     assert sum(losses[-5:]) < 0.5 * sum(losses[:5])
-    seen = 6 * sum(len(e["prompt"]) + len(e["response"]) - 1 for e in examples_of(traces))
+    seen = read_config(finetuned)["epochs"] * sum(
+        len(e["prompt"]) + len(e["response"]) - 1 for e in examples_of(traces)
+    )
     params = read_json(pretrained / "result.json")["params"]
     assert read_json(finetuned / "result.json")["flops"] == 6 * params * seen
 
@@ -105,12 +109,13 @@ def test_the_best_rate_on_validation_is_picked_and_used(
         lr: chesslm("sft", lr=lr, **keys, out=out)["weights_sha256"] for lr, out in trials.items()
     }
     planted, splits = iter([0.2, 0.1, 0.3, 0.2, 0.1]), set()
-    monkeypatch.setattr(evaluate, "score", lambda *a, seed: splits.update(p.split for p in a[1]))
+    scorer = SimpleNamespace(score=lambda *a, seed: splits.update(p.split for p in a[1]))
+    monkeypatch.setattr(rates, "evaluate", scorer)
     monkeypatch.setattr(rates, "summarise", lambda _: {"pass@1": next(planted), "pass@1_ci": []})
 
     def pick(name, count):
         listed = ",".join(map(str, list(trials.values())[:count]))
-        return chesslm("rates", trials=f"[{listed}]", puzzles=puzzles, out=tmp_path / name)
+        return chesslm("rates", trials=f"[{listed}]", puzzles=puzzles, widen=0, out=tmp_path / name)
 
     assert not pick("inner", 3)["at_edge"] and "edge" not in caplog.text and splits == {"val"}
     used = chesslm("sft", lr_from=tmp_path / "inner", **keys, out=tmp_path / "used")

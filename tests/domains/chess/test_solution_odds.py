@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from chesslm.domains.chess.rules import tokens
+from chesslm.domains.chess.solution_odds import solution_likelihoods
 from chesslm.eval.answer_counts import AnswerCounts
 from chesslm.model.huggingface import to_transformers
 from chesslm.tasks.policy import RolloutGroup
@@ -62,7 +63,7 @@ def likelihood(tiny_model, cpu):
         rollouts = [SimpleNamespace(tokens=from_text(text)) for text in responses]
         group = RolloutGroup(puzzle, task.prompt(puzzle), rollouts, [])
         policy = SimpleNamespace(task=task, model=tiny_model, runtime=cpu)
-        return task.likelihoods(policy, [group, group], max_new_tokens)[1]
+        return solution_likelihoods(policy, [group, group], max_new_tokens)[1]
 
     return of
 
