@@ -127,19 +127,14 @@ def _of_study(command: Command, words: Sequence[str], configs: UsersConfigs) -> 
 def _own_keys(command: Command, values: Keys, given: Keys) -> Keys:
     """Those of the work that has begun in `out=`, if there is any."""
     out = None
-    with contextlib.suppress(UserError):  # it may refer to a key that only like= gives
+    with contextlib.suppress(UserError):  # --cfg job prints even an out= that cannot be resolved
         out = overrides.resolve_key(values, "out")
-    if out in (None, REQUIRED):
-        return {}
-    own = inherit.resumed(command, _path(out), given)
-    usual, typed = dotted(values), dotted(given)
-    kept = [
-        f"{key}={value}"
-        for key, value in dotted(own).items()
-        if key not in (*typed, "preset") and value != usual.get(key)
-    ]
-    if kept:
-        log.info("%s keeps its own %s.", out, " ".join(kept))
+    own = {} if out in (None, REQUIRED) else inherit.resumed(command, _path(out), given)
+    if own:
+        usual = dotted(command.settings.filled_in(overrides.resolve(command, values)))
+        differing = {key: value for key, value in dotted(own).items() if value != usual.get(key)}
+        if kept := sorted(differing.keys() - {*dotted(given), "preset"}):
+            log.info("%s keeps its own %s.", out, " ".join(f"{k}={differing[k]}" for k in kept))
     return own
 
 

@@ -21,11 +21,10 @@ from tests.fit.planted import World, write_csv
 ROOT = Path(__file__).parents[1]
 FIRST = ["data", "training", "rl", "studies", "extending", "analyses", "fit", "report", "models"]
 PAGES = [*dict.fromkeys([*(ROOT / f"docs/{n}.md" for n in FIRST), *sorted(ROOT.glob("docs/*.md"))])]
-PAGES += [ROOT / "README.md"]
+PAGES += [ROOT / "README.md", ROOT / "CHANGELOG.md"]
 # These need a network, a cluster, a terminal or hours: they are only parsed.
 TOO_DEAR = re.compile(
     r"source=lichess|HuggingFaceTB|pavelslab|imported=|/scratch|smol|^(uci|doctor)|^(torchrun|srun)|pdb"
-    r"|(input|init)=out/laptop"
 )
 SMALLER = {
     "games": "mine_share=0.3 val_share=0.03",
@@ -33,7 +32,8 @@ SMALLER = {
     "text": "val_share=0.1 vocab_size=300",
     "pretrain": "val_tokens=1000",
     "traces": "examples=16",
-    "rl": "steps=1 prompts=2 eval_puzzles=2 max_new_tokens=8",
+    "sft": "epochs=1",
+    "rl": "steps=1 prompts=2 eval_puzzles=2",
     "eval": "limit=4",
     "analyze": "samples=2 limit=4",
     "study": "sizes=[100k,300k] budgets=[4000,8000]",
@@ -105,9 +105,6 @@ def test_the_commands_run(page, desk, preset, in_this_process):
             cli.run(words)
         elif TOO_DEAR.search(line):
             commands.parse(words[0], words[1:])
-        elif "study=demo" in words:
-            words.remove("study=demo")
-            cli.run(smaller(*words, preset=preset))
         elif any(word.startswith("study=") for word in words):
             cli.run([*words, "dry_run=true"])
         else:

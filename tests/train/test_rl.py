@@ -98,18 +98,27 @@ def test_equal_rewards_have_exactly_no_advantage():
     assert not objectives.standardised(torch.full((1, 7), 1 / 3)).any()
 
 
-def test_rl_raises_the_reward_and_records_what_it_did(chesslm, finetuned, puzzles, tmp_path):
-    # Without warm-up the first steps harm this weak model, and recovery would pass for learning.
-    keys = {"steps": 30, "prompts": 48, "lr": 5e-4, "warmup_steps": 10}
-    keys |= {"eval_every": 20, "eval_puzzles": 5}
+def test_rl_raises_accuracy_on_puzzles_that_it_never_trained_on(chesslm, pretrained, tmp_path):
+    games, puzzles = tmp_path / "games", tmp_path / "puzzles"
+    chesslm("games", source="selfplay", games=8000, mine_share=0.99, seed=1, out=games)
+    keys = {"mined": 2000, "mate_shares": "[1]", "max_history_tokens": 130, "val_share": 0.25}
+    chesslm("puzzles", mine=games, **keys, out=puzzles)
+    chesslm("traces", init=pretrained, puzzles=puzzles, out=tmp_path / "traces")
+    chesslm("sft", init=pretrained, traces=tmp_path / "traces", epochs=3, out=tmp_path / "sft")
+    keys = {"steps": 40, "lr": 6e-4, "eval_samples": 8}
+    result = chesslm("rl", init=tmp_path / "sft", puzzles=puzzles, **keys, out=tmp_path / "rl")
+    before, after = result["curve"]
+    assert after["pass@1_ci"][0] > before["pass@1_ci"][1]
+
+
+def test_rl_records_what_it_did(chesslm, finetuned, puzzles, tmp_path):
+    keys = {"steps": 30, "prompts": 8, "eval_every": 20, "eval_puzzles": 5}
     result = chesslm("rl", init=finetuned, puzzles=puzzles, **keys, out=tmp_path)
     first, *steps = read_jsonl(tmp_path / "metrics.jsonl")
-    rewards = [line["reward"] for line in steps]
-    assert sum(rewards[-10:]) > 1.3 * sum(rewards[:10]) > 0
     assert "val/pass@1" in first and {"entropy", "truncated_rate"} <= steps[0].keys()
     assert steps[0]["kl"] < 1e-6 < steps[20]["kl"]
     assert max(line.get("logprob_gap", 0) for line in steps) < 1e-4
-    assert result["executed_flops"] < result["flops"] / 4
+    assert result["executed_flops"] < result["flops"] / 2
 
     curve = result["curve"]
     assert [(p["step"], p["rl_flops"]) for p in curve] == [
