@@ -1,10 +1,6 @@
 """The keys of `verify`."""
 
-from chesslm.config.fields import (
-    Input,
-    Inputs,
-    Settings,
-)
+from chesslm.config.fields import Input, Inputs, Settings
 
 
 class VerifySettings(Settings):

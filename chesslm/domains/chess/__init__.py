@@ -1,7 +1,7 @@
 """Chess: pretraining on games, and RL on puzzles. This file is all that the core knows of it."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -11,23 +11,12 @@ import numpy as np
 from chesslm.config.command import Command
 from chesslm.config.fields import Keys
 from chesslm.data.vocabulary import Vocabulary
-from chesslm.domains.chess.puzzles.puzzle import RATING_RANGES, Puzzle, stream_puzzles
+from chesslm.domains.chess.puzzles.puzzle import RATING_RANGES, Puzzle as stream_puzzles
 from chesslm.domains.chess.rules import tokens
 from chesslm.domains.chess.settings import GamesSettings, PuzzlesSettings, UciSettings
-from chesslm.store.contract import kind_of
-from chesslm.tasks.domain import (
-    Analysis,
-    DataCommand,
-    Domain,
-    Drawing,
-    Explanation,
-    Finding,
-    Histograms,
-    Recognised,
-    TraceFormat,
-    Workload,
-)
-from chesslm.tasks.protocol import Stop
+from chesslm.store.contract import kind_of as kind_of
+from chesslm.tasks.domain import Analysis, DataCommand, Domain, Recognised, TraceFormat, Workload
+from chesslm.tasks.protocol import Stop as Stop
 from chesslm.tasks.settings import TracesSettings
 from chesslm.utils.lazy import lazy
 
@@ -125,54 +114,22 @@ class Chess(Domain):
     data_nodes = staticmethod(_own("chess_nodes:ChessNodes"))
     likelihoods = staticmethod(_own("solution_odds:solution_likelihoods"))
     loaded_model = staticmethod(_own("play:Player"))
+    load_problems = staticmethod(stream_puzzles)
+    draw = staticmethod(_own("puzzles.diagram:draw_board"))
+    explain = staticmethod(_own("responses:explain"))
+    problem_in = staticmethod(_own("responses:puzzle_in"))
+    find_leaks = staticmethod(_own("contamination:find_positions"))
+    documents = staticmethod(_own("listing:game_records"))
+    histograms = staticmethod(_own("listing:histograms"))
     analyses = _ANALYSES
     label_names = {"rating_bin": "Rating"} | RATING_RANGES
     pretraining_words = "chess games"
     task_words = "solve chess puzzles, by finding the winning moves"
 
-    def load_problems(self, folder: Path, split: str) -> Iterator[Puzzle]:
-        return stream_puzzles(folder, split)
-
-    def draw(self, problem: Puzzle) -> Drawing:
-        from chesslm.domains.chess.puzzles.diagram import draw_board
-
-        return draw_board(problem)
-
-    def explain(
-        self, problem: Puzzle | None, response: str, stop: Stop, style: str | None
-    ) -> Explanation:
-        from chesslm.domains.chess.responses import explain
-
-        assert problem is not None  # a prompt always gives the position
-        return explain(problem, response, stop, style)
-
-    def problem_in(self, prompt: str) -> Puzzle:
-        from chesslm.domains.chess.responses import puzzle_in
-
-        return puzzle_in(prompt)
-
-    def find_leaks(
-        self, held_out: Path, problems: list[Path], traces: list[Path], corpora: list[Path]
-    ) -> Iterator[Finding]:
-        from chesslm.domains.chess.contamination import find_positions
-
-        return find_positions(held_out, problems, traces, corpora)
-
     def workload(self, traces: TracesSettings, problem_keys: Keys) -> Workload:
         tree = traces.first_moves * traces.lines * traces.plies if traces.format == "tree" else 0
         examples = traces.examples or problem_keys["mined"]
         return Workload(_PROMPT_TOKENS, round(_TOKENS_PER_MOVE * (3 + tree)), examples)
-
-    def documents(self, corpus: Path, splits: Sequence[str]) -> Iterator[dict[str, Any]]:
-        from chesslm.domains.chess.listing import game_records
-
-        return game_records(corpus, splits)
-
-    def histograms(self, folder: Path, splits: Sequence[str]) -> Histograms:
-        from chesslm.domains.chess.listing import game_histograms, puzzle_histograms
-
-        count = game_histograms if kind_of(folder) == "games" else puzzle_histograms
-        return count(folder, splits)
 
     def count_units(self, corpus: Path, rows: Sequence[np.ndarray]) -> tuple[str, int]:
         return "move", sum(len(tokens.split_moves(bytes(row))) for row in rows)

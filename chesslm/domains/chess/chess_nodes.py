@@ -68,11 +68,10 @@ class ChessNodes(DataNodes):
         return ["games/all", "games/clean"]
 
     def train_tokens(self) -> float:
-        games, out = self.all_games, self.nodes.out
-        if isinstance(games, Path) or is_done(out / games.name):
-            return read_result(games if isinstance(games, Path) else out / games.name)[
-                "train_tokens"
-            ]
+        games = self.all_games
+        folder = games if isinstance(games, Path) else self.nodes.out / games.name
+        if isinstance(games, Path) or is_done(folder):
+            return read_result(folder)["train_tokens"]
         keys, given = games.settings, self.settings.games
         if given and not kind_of(given):
             tokens = sum(

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from chesslm.data.shards import count_shards
 from chesslm.domains.chess.games.filters import speeds_of
 from chesslm.domains.chess.games.game_batch import ELO_BIN, lichess_id, stored_batches, stored_info
 from chesslm.domains.chess.puzzles.puzzle import stream_puzzles
 from chesslm.domains.chess.rules.tokens import to_uci
+from chesslm.store.contract import kind_of
 from chesslm.tasks.domain import Histograms
 
 _PLY_BIN = 20
@@ -31,10 +31,14 @@ def game_records(path: Path, splits: Sequence[str]) -> Iterator[dict[str, Any]]:
     return (record for _, record in heapq.merge(*map(numbered, splits)))
 
 
-def game_histograms(path: Path, splits: Sequence[str]) -> Histograms:
+def histograms(path: Path, splits: Sequence[str]) -> Histograms:
+    return (_of_games if kind_of(path) == "games" else _of_puzzles)(path, splits)
+
+
+def _of_games(path: Path, splits: Sequence[str]) -> Histograms:
     """From the shards' index: a month has too many games to decode."""
     counts: Histograms = defaultdict(Counter)
-    for info in stored_info(path, splits, count_shards(path)):
+    for info in stored_info(path, splits):
         elo = info["elo"][info["elo"] > 0]
         for title, values in [
             (f"Mean Elo, in bins of {ELO_BIN}", elo - elo % ELO_BIN),
@@ -46,7 +50,7 @@ def game_histograms(path: Path, splits: Sequence[str]) -> Histograms:
     return counts
 
 
-def puzzle_histograms(path: Path, splits: Sequence[str]) -> Histograms:
+def _of_puzzles(path: Path, splits: Sequence[str]) -> Histograms:
     counts: Histograms = defaultdict(Counter)
     for puzzle in (puzzle for split in splits for puzzle in stream_puzzles(path, split)):
         counts["Source"][puzzle.source] += 1

@@ -2,22 +2,23 @@
 
 import functools
 from collections.abc import Sequence
-from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
+import chess
 import numpy as np
 
 from chesslm.domains.chess.move_policy import Question, move_policies
+from chesslm.domains.chess.puzzles.diagram import draw_position
+from chesslm.domains.chess.responses import explain, puzzle_in
 from chesslm.domains.chess.rules import tokens
 from chesslm.domains.chess.rules.position import Position
+from chesslm.domains.chess.rules.pychess import board_after
 from chesslm.domains.chess.rules.tokens import CALL_ENV, EOS, MAX_MOVE_TOKENS, MOVE, to_uci
 from chesslm.domains.chess.task import ChessTask
-from chesslm.model.runtime import Runtime
 from chesslm.sampling.sampler import Request, sample
 from chesslm.tasks.loaded import LoadedModel
 from chesslm.tasks.protocol import Stop
 from chesslm.tasks.shown import SideBySide, explanation_card
-from chesslm.utils.errors import UserError
 
 # As in "e4 e5 Nf3" or ["e2e4", "e7e5"], from the initial position.
 Game = str | Sequence[str]
@@ -39,12 +40,6 @@ class _DrawnAttempt(Attempt):
         return repr(Attempt(*self))
 
     def _repr_html_(self) -> str:
-        import chess
-
-        from chesslm.domains.chess.puzzles.diagram import draw_position
-        from chesslm.domains.chess.responses import explain, puzzle_in
-        from chesslm.domains.chess.rules.pychess import board_after
-
         found = explain(puzzle_in(tokens.to_text(self.history)), self.text, self.stop, self.style)
         if self.move is None:
             return explanation_card(self.stop, found)
@@ -54,12 +49,9 @@ class _DrawnAttempt(Attempt):
 
 
 class Player(LoadedModel):
-    def __init__(self, folder: Path, runtime: Runtime, step: int | None = None) -> None:
-        super().__init__(folder, runtime, step)
-        task = self._policy.task
-        if not isinstance(task, ChessTask):
-            raise UserError(f"{folder} is a {self._policy.card.domain} model, and plays no chess.")
-        self._task = task
+    @property
+    def _task(self) -> ChessTask:
+        return cast(ChessTask, self._policy.task)
 
     def rollouts(
         self,

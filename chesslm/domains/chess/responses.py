@@ -4,8 +4,6 @@ The verdict itself is the referee's, in task.py.
 """
 
 import re
-from collections.abc import Iterator
-from typing import NamedTuple
 
 import chess
 
@@ -22,12 +20,6 @@ _IDS = {name: token for token, name in enumerate(tokens.VOCABULARY)}
 _TOKEN = re.compile("|".join(map(re.escape, sorted(_IDS, key=len, reverse=True))))
 _WITHOUT_THINKING = ("base", "answer", "marked_answer")  # asking a task could import torch
 _FORM = "A move is a piece, its square and a target, as in Ng1f3."
-
-
-class _LastTurn(NamedTuple):
-    board: chess.Board  # as the model found it
-    earlier: list[str]  # its moves before this one, each followed by the opponent's reply
-    written: bytes
 
 
 def from_text(text: str) -> bytes:
@@ -69,31 +61,21 @@ def _solution_move(puzzle: Puzzle, ply: int) -> chess.Move | None:
     return chess.Move.from_uci(puzzle.solution_in_uci()[ply]) if is_known else None
 
 
-def _last_turn(board: chess.Board, answer: bytes, is_base: bool) -> _LastTurn:
-    """Play each of the model's moves that the opponent replied to."""
+def _last_turn(
+    board: chess.Board, answer: bytes, is_base: bool
+) -> tuple[chess.Board, list[str], bytes]:
+    """The board on which the model last moved, the moves and replies up to it, and the rest."""
+    call = b"" if is_base else bytes([CALL_ENV])
+    move_and_reply = re.compile(b"(%b)%b(%b)" % (MOVE.pattern, re.escape(call), MOVE.pattern))
     earlier: list[str] = []
-    while match := MOVE.match(answer):
-        word, rest = tokens.to_text(match[0]), answer[match.end() :]
-        if not is_base:
-            rest = rest[1:] if rest[:1] == bytes([CALL_ENV]) else b""
-        move = as_move(board, word)
-        if not rest or move is None or why_illegal(board, word):
-            break
-        board.push(move)
-        replies = [each for each in _spelled_moves(board) if rest.startswith(each[1])]
-        if not replies:
-            board.pop()
-            break
-        reply, spelling = replies[0]
-        board.push(reply)
-        earlier += [word, tokens.to_text(spelling)]
-        answer = rest[len(spelling) :]
-    return _LastTurn(board, earlier, answer)
-
-
-def _spelled_moves(board: chess.Board) -> Iterator[tuple[chess.Move, bytes]]:
-    for move in list(board.legal_moves):
-        yield move, from_text(_spell(board, move))
+    while match := move_and_reply.match(answer):
+        after, words = board.copy(), [tokens.to_text(move) for move in match.groups()]
+        for word in words:
+            if why_illegal(after, word) or not (move := as_move(after, word)):
+                return board, earlier, answer
+            after.push(move)
+        board, earlier, answer = after, earlier + words, answer[match.end() :]
+    return board, earlier, answer
 
 
 def _spell(board: chess.Board, move: chess.Move) -> str:

@@ -13,22 +13,13 @@ Each module of `traces/` writes one kind of trace.
 import functools
 import math
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 
 from chesslm.domains.chess.puzzles.puzzle import Puzzle, load_puzzles
 from chesslm.domains.chess.rules import tokens
 from chesslm.domains.chess.rules.position import Position
-from chesslm.domains.chess.rules.tokens import (
-    BOS,
-    CALL_ENV,
-    CHECK,
-    END_THINK,
-    EOS,
-    MATE,
-    SEPARATOR,
-    THINK,
-)
+from chesslm.domains.chess.rules.tokens import BOS, CALL_ENV, CHECK, END_THINK, EOS, MATE, THINK
 from chesslm.tasks.protocol import Answers, Outcome, Response, Stop, Task
 from chesslm.tasks.settings import TracesSettings
 
@@ -127,11 +118,9 @@ class ChessTask(Task):
         return after_thinking(problem, list(map(start.spell, lines)))
 
     def skills(self, problem: Puzzle) -> frozenset[str]:
-        from chesslm.domains.chess.puzzles.skill_labels import (
-            skills_of,  # python-chess is slow to import
-        )
+        from chesslm.domains.chess.puzzles import skill_labels  # python-chess is slow to import
 
-        return skills_of(problem)
+        return skill_labels.skills_of(problem)
 
     def labels(self, problem: Puzzle) -> dict[str, Sequence[str]]:
         bins = [problem.rating_bin] if problem.rating_bin else []
@@ -142,15 +131,15 @@ class ChessTask(Task):
 
     def baselines(self, problem: Puzzle) -> dict[str, float]:
         return {
-            "random_legal_move": _chance(problem, 0, prefers_checks=False),
-            "random_check": _chance(problem, 0, prefers_checks=True),
+            "random_legal_move": _chance(problem, list),
+            "random_check": _chance(problem, _checks_if_any),
         }
 
     def answers(self, problem: Puzzle) -> Answers:
         """A piece and a target square. Whoever names them is told only the side to move."""
         names = dict.fromkeys(map(tokens.piece_and_target, right_moves(problem, 0)))
         side = "black" if len(tokens.split_moves(problem.history)) % 2 else "white"
-        return Answers({name: _chance_of_naming(problem, 0, name) for name in names}, side)
+        return Answers({name: _chance_of_naming(problem, name) for name in names}, side)
 
     def decode(self, ids: Sequence[int]) -> str:
         return tokens.to_text(bytes(ids))
@@ -186,7 +175,7 @@ def answer(puzzle: Puzzle) -> Response:
 
 
 def after_thinking(puzzle: Puzzle, lines: Iterable[bytes]) -> Response:
-    return [(bytes([SEPARATOR]).join(lines) + bytes([END_THINK]), True), *answer(puzzle)]
+    return [(bytes([tokens.SEPARATOR]).join(lines) + bytes([END_THINK]), True), *answer(puzzle)]
 
 
 def starts_right(puzzle: Puzzle, written: bytes | None) -> bool:
@@ -227,23 +216,20 @@ def _legal_moves(history: bytes, line: tuple[bytes, ...]) -> dict[bytes, bytes]:
     return {tokens.without_marks(move): move for move in moves}
 
 
-@functools.lru_cache(maxsize=8192)
-def _chance(puzzle: Puzzle, ply: int, prefers_checks: bool) -> float:
-    """The exact chance of solving the puzzle from `ply` with random moves."""
-    moves = legal_moves_at(puzzle, ply)
-    if prefers_checks:
-        moves = [move for move in moves if move[-1] in (CHECK, MATE)] or moves
-    stops = [judge_move(puzzle, ply, move) for move in moves]
-    later = _chance(puzzle, ply + 2, prefers_checks) if None in stops else 0.0
-    return (stops.count("solved") + later) / len(moves)
+def _chance(puzzle: Puzzle, shortlist: Callable[[list[bytes]], list[bytes]], ply: int = 0) -> float:
+    """The exact chance of solving the puzzle from `ply`, with random moves from a shortlist."""
+    stops = [judge_move(puzzle, ply, move) for move in shortlist(legal_moves_at(puzzle, ply))]
+    later = _chance(puzzle, shortlist, ply + 2) if None in stops else 0.0
+    return (stops.count("solved") + later) / max(1, len(stops))
 
 
-def _chance_of_naming(puzzle: Puzzle, ply: int, name: str) -> float:
-    """The chance of solving the puzzle from `ply` by naming one piece and target at every turn.
+def _checks_if_any(moves: list[bytes]) -> list[bytes]:
+    return [move for move in moves if move[-1] in (CHECK, MATE)] or moves
+
+
+def _chance_of_naming(puzzle: Puzzle, name: str) -> float:
+    """The chance of solving the puzzle by naming one piece and target at every turn.
 
     The rules supply the origin: if several such pieces can get there, one of them at random.
     """
-    moves = [move for move in legal_moves_at(puzzle, ply) if tokens.piece_and_target(move) == name]
-    stops = [judge_move(puzzle, ply, move) for move in moves]
-    later = _chance_of_naming(puzzle, ply + 2, name) if None in stops else 0.0
-    return (stops.count("solved") + later) / max(1, len(moves))
+    return _chance(puzzle, lambda moves: [m for m in moves if tokens.piece_and_target(m) == name])

@@ -19,9 +19,9 @@ from chesslm.tasks.domain import (
     Domain,
     Drawing,
     Explanation,
-    Finding,
+    Finding as Finding,
     Histograms,
-    Recognised,
+    Recognised as Recognised,
     TraceFormat,
     Workload,
 )
@@ -31,7 +31,7 @@ from chesslm.utils.lazy import lazy
 
 if TYPE_CHECKING:
     from chesslm.domains.math.problems import MathProblem
-    from chesslm.model.card import ModelCard
+    from chesslm.model.card import ModelCard as ModelCard
 
 _TEXT = TraceFormat(
     "text",
@@ -68,13 +68,12 @@ class Math(Domain):
     pretrained_format = users_format = _TEXT
     corpus_is_cut_to_context = True
     data_nodes = staticmethod(lazy(f"{__name__}.math_nodes:MathNodes"))
+    load_problems = staticmethod(lazy(f"{__name__}.problems:load_problems"))
+    find_leaks = staticmethod(lazy(f"{__name__}.contamination:find_overlaps"))
+    export_tokenizer = staticmethod(lazy(f"{__name__}.hub_tokenizers:tokenizer_of_card"))
+    recognise = staticmethod(lazy(f"{__name__}.hub_tokenizers:recognise"))
     pretraining_words = "text"
     task_words = "solve math problems, here called puzzles"
-
-    def load_problems(self, folder: Path, split: str) -> list["MathProblem"]:
-        from chesslm.domains.math.problems import load_problems
-
-        return load_problems(folder, split)
 
     def draw(self, problem: "MathProblem") -> Drawing:
         return Drawing(f"{problem.question} Answer: {problem.answer}")
@@ -93,13 +92,6 @@ class Math(Domain):
         elif stop == "wrong" and problem:
             reason = f"The right answer is {problem.answer}."
         return Explanation(response, answer or "", reason)
-
-    def find_leaks(
-        self, held_out: Path, problems: list[Path], traces: list[Path], corpora: list[Path]
-    ) -> Iterator[Finding]:
-        from chesslm.domains.math.contamination import find_overlaps
-
-        return find_overlaps(held_out, problems, traces, corpora)
 
     def workload(self, traces: TracesSettings, problem_keys: Keys) -> Workload:
         lengths = (20, 10) if not problem_keys["input"] else (200, 700)  # generated, or real
@@ -125,18 +117,6 @@ class Math(Domain):
     def encode(self, text: str, vocabulary: Vocabulary | None) -> list[int]:
         assert vocabulary is not None
         return Tokenizer(vocabulary).documents([text])[0][:-1]
-
-    def export_tokenizer(self, card: "ModelCard") -> Any:
-        from chesslm.domains.math.hub_tokenizers import to_tokenizer
-
-        assert card.vocabulary is not None
-        return to_tokenizer(card.vocabulary)
-
-    def recognise(self, folder: Path, model: Any) -> Recognised:
-        """Any model that an earlier domain has not claimed is taken for a text model."""
-        from chesslm.domains.math.hub_tokenizers import vocabulary_of
-
-        return Recognised("text", vocabulary_of(folder, model))
 
 
 DOMAIN = Math()

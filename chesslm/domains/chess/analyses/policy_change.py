@@ -35,14 +35,11 @@ def policy_change(after: Subject) -> Figures:
     named_P = _categories(log_p, log_q)
     clusters, bins = after.clusters, [problem.difficulty for problem in after.problems]
     by_bin = {name: _shares(clusters, named_P, np.equal(bins, name)) for name in sorted(set(bins))}
-    overall = _shares(clusters, named_P, np.ones(len(bins), bool))
     stages = {"before": (before, log_p, legal_before), "after": (after, log_q, legal_after)}
     return {
-        "categories": {name: overall[name] for name in CATEGORIES},
+        **_overall(log_p, log_q, clusters),
         "categories_by_bin": {b: {name: by_bin[b][name] for name in CATEGORIES} for b in by_bin},
-        "overall": overall,
         "by_bin": by_bin,
-        **sharpening(log_p, log_q, clusters),
         **{stage: _describe(*each) for stage, each in stages.items()},
         "change": _pass_changes(solved(before.attempts), solved(after.attempts), clusters),
         "null": _null("before", before, log_p) or _null("after", after, log_q),
@@ -54,13 +51,13 @@ def _null(stage: str, subject: Subject, logprobs: list[np.ndarray]) -> Figures |
     if not (subject.task.thinks and subject.settings.traces):
         return None  # its policy is exact
     again, _ = policies(subject, subject.attempt_again("null"))
-    overall = _shares(subject.clusters, _categories(logprobs, again), np.ones(len(again), bool))
-    return {
-        "stage": stage,
-        "categories": {name: overall[name] for name in CATEGORIES},
-        "overall": overall,
-        **sharpening(logprobs, again, subject.clusters),
-    }
+    return {"stage": stage} | _overall(logprobs, again, subject.clusters)
+
+
+def _overall(log_p: list[np.ndarray], log_q: list[np.ndarray], clusters: list[str]) -> Figures:
+    overall = _shares(clusters, _categories(log_p, log_q), np.ones(len(log_p), bool))
+    categories = {name: overall[name] for name in CATEGORIES}
+    return {"categories": categories, "overall": overall} | sharpening(log_p, log_q, clusters)
 
 
 def policies(

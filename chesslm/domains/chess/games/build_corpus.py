@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from chesslm.data.shards import ShardWriter, count_shards
+from chesslm.data.shards import ShardWriter
 from chesslm.domains.chess import lichess
 from chesslm.domains.chess.games.filters import FILTER_KEYS, Quotas, Sieve, with_preset
 from chesslm.domains.chess.games.game_batch import (
@@ -21,7 +21,6 @@ from chesslm.domains.chess.games.game_batch import (
     Skipped,
     stored_batches,
     stored_info,
-    stored_mates,
 )
 from chesslm.domains.chess.games.readers import Source
 from chesslm.domains.chess.games.selfplay import selfplay_batches
@@ -117,7 +116,7 @@ def _val_games(settings: GamesSettings) -> KeySet:
     keys = KeySet()
     for path in [settings.val] if settings.val else filter(kind_of, several):
         read_result(path, "games")
-        for info in stored_info(path, ["val"], count_shards(path)):
+        for info in stored_info(path, ["val"]):
             keys.add(info["key"])
     if settings.val and not keys:
         raise UserError(f"val={settings.val} has no validation games.")
@@ -153,10 +152,10 @@ class _Store:
         self._writer = self._open_writer()
         self.games: Counter[int] = Counter()
         self.tokens: Counter[int] = Counter()
-        for info in stored_info(folder.path, SPLITS, len(self._checkpoints)):
-            self._count(info)
-            self._quotas.remember(info)
-        self.mates = stored_mates(folder.path, len(self._checkpoints))
+        self.mates = 0  # among the train games
+        for batch in stored_batches(folder.path, shards=len(self._checkpoints)):
+            self._count(batch)
+            self._quotas.remember(batch.info)
 
     def is_full(self) -> bool:
         return self._budget is not None and self.tokens[TRAIN] >= self._budget
@@ -172,8 +171,7 @@ class _Store:
         for split, name in enumerate(SPLITS):
             part = batch.select(batch.info["split"] == split)
             self._writer.append(name, part.tokens, part.info["length"], part.info)
-        self._count(batch.info)
-        self.mates += int(batch.ends_in_mate[batch.info["split"] == TRAIN].sum())
+        self._count(batch)
         self.skipped.merge(batch.skipped)
         is_due = self._writer.tokens_in_shard >= SHARD_TOKENS and not self.is_full()
         if is_due and batch.resume_at is not None:
@@ -209,8 +207,9 @@ class _Store:
         first = len(self._checkpoints)
         return ShardWriter(self._folder.path, SPLITS, PRETRAIN_VOCAB_SIZE, first, "info")
 
-    def _count(self, info: np.ndarray) -> None:
+    def _count(self, batch: GameBatch) -> None:
+        self.mates += int(batch.ends_in_mate[batch.info["split"] == TRAIN].sum())
         for split in range(len(SPLITS)):
-            lengths = info["length"][info["split"] == split]
+            lengths = batch.info["length"][batch.info["split"] == split]
             self.games[split] += len(lengths)
             self.tokens[split] += int(lengths.sum())

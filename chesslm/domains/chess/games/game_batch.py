@@ -97,8 +97,8 @@ class GameBatch:
         return [data[start + 1 : end - 1] for start, end in zip([0, *ends], ends, strict=False)]
 
 
-def stored_info(path: Path, splits: Sequence[str], shards: int) -> Iterator[np.ndarray]:
-    for number in range(shards):
+def stored_info(path: Path, splits: Sequence[str]) -> Iterator[np.ndarray]:
+    for number in range(count_shards(path)):
         for split in splits:
             yield _shard_info(path, split, number)
 
@@ -111,21 +111,12 @@ def _shard_info(path: Path, split: str, number: int) -> np.ndarray:
     return info
 
 
-def stored_mates(path: Path, shards: int) -> int:
-    """How many train games of the first shards end in mate."""
-    mates = 0
-    for number, info in enumerate(stored_info(path, ["train"], shards)):
-        tokens = np.fromfile(shard_file(path, "train", number, "tokens"), np.uint8)
-        mates += int(GameBatch(tokens, info).ends_in_mate.sum())
-    return mates
-
-
 def stored_batches(
-    path: Path, splits: Sequence[str] = SPLITS, start: int = 0
+    path: Path, splits: Sequence[str] = SPLITS, start: int = 0, shards: int | None = None
 ) -> Iterator[GameBatch]:
-    """The games of a finished games folder."""
+    """The games of a finished folder, or of an unfinished one's first `shards`."""
     count = 0
-    for number in range(count_shards(path)):
+    for number in range(count_shards(path) if shards is None else shards):
         for split in splits:
             shard = _shard_info(path, split, number)
             file, offset = shard_file(path, split, number, "tokens"), 0

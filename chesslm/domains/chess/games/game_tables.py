@@ -53,39 +53,27 @@ def game_columns(column: str | None) -> Columns:
     return Columns((column or _MOVES,), tuple(name for name in _OPTIONAL if name != column))
 
 
-def parquet_games(
-    path: Path, column: str | None, workers: int | None, start: int
-) -> Iterator[GameBatch]:
-    def pieces() -> Iterator[_Rows]:
-        end = 0
-        for arrays in tables.parquet_batches(path, wanted.required, wanted.optional):
-            first, end = end, end + len(arrays[wanted.required[0]])
-            yield _Rows(arrays, _row_namer(path, first), end)
-
-    wanted = game_columns(column)
-    return _games(pieces(), wanted, workers, start)
+def parquet_rows(path: Path, wanted: Columns) -> Iterator[_Rows]:
+    end = 0
+    for arrays in tables.parquet_batches(path, wanted.required, wanted.optional):
+        first, end = end, end + len(arrays[wanted.required[0]])
+        yield _Rows(arrays, _row_namer(path, first), end)
 
 
-def text_table_games(
-    name: str, chunks: Iterator[bytes], column: str | None, workers: int | None, start: int
-) -> Iterator[GameBatch]:
-    def pieces() -> Iterator[_Rows]:
-        end, stream = 0, tables.stream_rows(name, chunks, wanted)
-        while rows := list(itertools.islice(stream, tables.BATCH_ROWS)):
-            end += len(rows)
-            names = {key for row in rows for key in row.cells}
-            arrays = {key: _strings([row.cells.get(key, "") for row in rows]) for key in names}
-            yield _Rows(arrays, [row.where for row in rows].__getitem__, end)
-
-    wanted = game_columns(column)
-    return _games(pieces(), wanted, workers, start)
+def text_rows(name: str, chunks: Iterator[bytes], wanted: Columns) -> Iterator[_Rows]:
+    end, stream = 0, tables.stream_rows(name, chunks, wanted)
+    while rows := list(itertools.islice(stream, tables.BATCH_ROWS)):
+        end += len(rows)
+        names = {key for row in rows for key in row.cells}
+        arrays = {key: _strings([row.cells.get(key, "") for row in rows]) for key in names}
+        yield _Rows(arrays, [row.where for row in rows].__getitem__, end)
 
 
 def _row_namer(path: Path, first: int) -> Callable[[int], str]:
     return lambda row: f"{path}, row {first + row + 1}"
 
 
-def _games(
+def table_games(
     pieces: Iterator[_Rows], wanted: Columns, workers: int | None, start: int
 ) -> Iterator[GameBatch]:
     def parse_rows(rows: _Rows) -> GameBatch:

@@ -27,27 +27,16 @@ class Layout(NamedTuple):
     doubt: str  # if another layout fits as well, and gives other games
 
 
-class _Reading(NamedTuple):
-    meaning: str
-    game_end: GameEnd
-    fit: int  # the legal plies, less the faults
-    tokens: bytes
-
-
 def find_layout(head: bytes) -> Layout:
     """The layout in which the first lines of a text make the most sense."""
     game_ends = _GAME_ENDS | (_AFTER_SEMICOLONS if _LEADING_SEMICOLON.search(head) else {})
-    text = as_array(head)
-    readings = [_read(text, *layout) for layout in game_ends.items()]
-    best = max(readings, key=lambda reading: reading.fit)
-    if best.fit <= 0:
+    text, fits, games = as_array(head), {}, {}
+    for meaning, game_end in game_ends.items():
+        games[meaning], records, _ = read_pgn(text, True, breaks_in(text, game_end))
+        fits[meaning] = records[:, tags.PLIES].sum() - np.count_nonzero(records[:, tags.FAULT])
+    best, *tied = (meaning for meaning, fit in fits.items() if fit == max(fits.values()))
+    if fits[best] <= 0:
         return Layout(None, False, "")
-    rivals = [each for each in readings if each.fit == best.fit and each.tokens != best.tokens]
-    doubt = f"{best.meaning}, but could also mean that {rivals[-1].meaning}" if rivals else ""
-    return Layout(best.game_end, True, doubt)
-
-
-def _read(text: np.ndarray, meaning: str, game_end: GameEnd) -> _Reading:
-    tokens, records, _ = read_pgn(text, True, breaks_in(text, game_end))
-    fit = records[:, tags.PLIES].sum() - np.count_nonzero(records[:, tags.FAULT])
-    return _Reading(meaning, game_end, int(fit), tokens.tobytes())
+    rivals = [meaning for meaning in tied if not np.array_equal(games[meaning], games[best])]
+    doubt = f"{best}, but could also mean that {rivals[-1]}" if rivals else ""
+    return Layout(game_ends[best], True, doubt)

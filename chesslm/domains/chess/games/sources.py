@@ -8,8 +8,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from chesslm.data import streams, tables
+from chesslm.data.columns import Columns
 from chesslm.domains.chess.games.game_batch import GameBatch, stored_batches
-from chesslm.domains.chess.games.game_tables import game_columns, parquet_games, text_table_games
+from chesslm.domains.chess.games.game_tables import (
+    game_columns,
+    parquet_rows,
+    table_games,
+    text_rows,
+)
 from chesslm.domains.chess.games.layouts import find_layout
 from chesslm.domains.chess.games.readers import Source, pgn_batches, up_to_cut
 from chesslm.store.contract import kind_of, read_result
@@ -44,7 +50,7 @@ def sources_at(
     wanted = set(game_files(path, column))
     # A checkpoint counts sources, so a file that is passed over keeps its place among them.
     return [
-        functools.partial(_file_batches, file, workers, partial, column)
+        functools.partial(_file_batches, file, workers, partial, game_columns(column))
         if file in wanted
         else lambda start: iter(())
         for file in streams.files_of_kind(path, _USUAL, _OTHERS)[0]
@@ -66,17 +72,17 @@ def _may_hold_games(file: Path, column: str | None) -> bool:
 
 
 def _file_batches(
-    path: Path, workers: int | None, partial: bool, column: str | None, start: int
+    path: Path, workers: int | None, partial: bool, columns: Columns, start: int
 ) -> Iterator[GameBatch]:
     if streams.is_parquet(path):
-        yield from parquet_games(path, column, workers, start)
+        yield from table_games(parquet_rows(path, columns), columns, workers, start)
         return
     # A zip file has many streams: `start` holds the stream's number above the place in it.
     first_stream, first_place = divmod(start, 1 << 32)
     for number, (name, chunks) in enumerate(streams.streams(path, (".pgn",), _OTHERS)):
         if number >= first_stream:
             place = first_place if number == first_stream else 0
-            for batch in _stream_batches(name, chunks, workers, partial, column, place):
+            for batch in _stream_batches(name, chunks, workers, partial, columns, place):
                 if batch.resume_at is not None:
                     batch.resume_at += number << 32
                 yield batch
@@ -87,14 +93,14 @@ def _stream_batches(
     chunks: Iterator[bytes],
     workers: int | None,
     partial: bool,
-    column: str | None,
+    columns: Columns,
     start: int,
 ) -> Iterator[GameBatch]:
     head, chunks = _head(up_to_cut(chunks, partial))
     if _TAG_LINE.search(head):
         return pgn_batches(name, chunks, workers, partial, start)
     text = head.decode("utf-8-sig", "replace")
-    if not (_JSON_OBJECT.match(text) or tables.has_header(text, game_columns(column))):
+    if not (_JSON_OBJECT.match(text) or tables.has_header(text, columns)):
         layout = find_layout(head)
         if layout.doubt:
             log.warning(
@@ -105,7 +111,7 @@ def _stream_batches(
             return pgn_batches(name, chunks, workers, partial, start, layout.game_end)
     if partial:
         raise UserError(f"{name} is a table, and partial=true is only for PGN or lines of moves.")
-    return text_table_games(name, chunks, column, workers, start)
+    return table_games(text_rows(name, chunks, columns), columns, workers, start)
 
 
 def _head(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:

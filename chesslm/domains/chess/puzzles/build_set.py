@@ -24,6 +24,7 @@ from chesslm.domains.chess.puzzles.lichess_tables import (
     Histories,
     check_rows,
     game_of,
+    games_by_id,
     pgn_of,
     puzzle_rows,
 )
@@ -92,14 +93,16 @@ class _Tables:
         fetches = settings.source and (settings.fetch_missing or not settings.history)
         games = _games_at(settings.history, settings.workers)
         if settings.history and not fetches:
-            self.histories = Histories(games, self._wanted_games())
+            self.histories = games_by_id(games, self._wanted_games())
         if settings.keep:
             usable = (each for each in enumerate(self.rows()) if self._has_game(each[1]))
             self.chosen = choose(usable, settings.keep, settings)
         if fetches:  # only the chosen rows' games are fetched
             wanted = self._wanted_games()
-            games = _with_fetched(games, wanted, settings.api_url, downloads)
-            self.histories = Histories(games, wanted)
+            at_hand = games_by_id(games, wanted)
+            missing = [lichess_id(game) for game in wanted if game not in at_hand]
+            fetched = lichess.export_games(settings.api_url, missing, downloads)
+            self.histories = games_by_id(fetched, wanted) | at_hand
 
     def test_rows(self) -> Iterator[Row]:
         return puzzle_rows(self.settings.test) if self.settings.test else iter(())
@@ -115,7 +118,8 @@ class _Tables:
 
     def _wanted_games(self) -> np.ndarray:
         rows = itertools.chain(self.test_rows(), self.rows())
-        return np.unique(np.fromiter((game_of(row) for row in rows if not pgn_of(row)), np.int64))
+        games = (game_of(row) for row in rows if not pgn_of(row))
+        return np.unique(np.fromiter(filter(None, games), np.int64))
 
     def _has_game(self, row: Row) -> bool:
         return self.histories is None or bool(pgn_of(row) or self.histories.get(game_of(row)))
@@ -141,18 +145,6 @@ def _candidates(settings: PuzzlesSettings, folder: Folder, skipped: Skipped) -> 
 def _games_at(paths: list[Path], workers: int | None) -> Iterator[GameBatch]:
     for source in [each for path in paths for each in sources_at(path, workers)]:
         yield from tqdm(source(0), "Joining", leave=False, disable=None)
-
-
-def _with_fetched(
-    games: Iterator[GameBatch], wanted: np.ndarray, api_url: str, downloads: Path
-) -> Iterator[GameBatch]:
-    """`games`, and then from Lichess those that are wanted and were not among them."""
-    is_wanted, found = KeySet(wanted), KeySet()
-    for batch in games:
-        found.add(batch.info["id"][is_wanted.contains(batch.info["id"])])
-        yield batch
-    ids = [lichess_id(game) for game in wanted[~found.contains(wanted)] if game]
-    yield from lichess.export_games(api_url, ids, downloads)
 
 
 def _spool(candidates: Iterator[Candidate], spool: Path) -> np.ndarray:

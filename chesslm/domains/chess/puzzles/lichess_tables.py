@@ -33,6 +33,7 @@ _HOW_TO_GET_HISTORIES = (
     "  use source=lichess keep=<count> in place of input=, which fetches them, or\n"
     "  give input= the Parquet files of the Hugging Face set Lichess/chess-puzzles-with-games."
 )
+Histories = dict[int, bytes]  # games' moves, by id
 
 
 class Candidate(NamedTuple):
@@ -48,29 +49,15 @@ class Candidate(NamedTuple):
     game: int  # its game's id, or else a hash that stands for it
 
 
-class Histories:
-    """The games with the wanted ids, packed: millions of Python objects would not fit."""
-
-    def __init__(self, batches: Iterable[GameBatch], wanted: np.ndarray) -> None:
-        is_wanted, found = KeySet(wanted[wanted != 0]), KeySet()
-        self._tokens = bytearray()
-        ids, lengths = [np.zeros(0, np.int64)], [np.zeros(1, np.int64)]
-        for batch in batches if is_wanted else ():
-            batch = batch.select(is_wanted.contains(batch.info["id"]))
-            batch = batch.select(~found.add(batch.info["id"]))
-            self._tokens += batch.tokens.tobytes()
-            ids.append(batch.info["id"].copy())
-            lengths.append(batch.info["length"].copy())
-        self._starts = np.cumsum(np.concatenate(lengths))
-        self._order = np.argsort(np.concatenate(ids))
-        self._ids = np.concatenate(ids)[self._order]
-
-    def get(self, game: int) -> bytes | None:
-        place = self._ids.searchsorted(game)
-        if place == len(self._ids) or self._ids[place] != game:
-            return None
-        index = self._order[place]
-        return bytes(self._tokens[self._starts[index] + 1 : self._starts[index + 1] - 1])
+def games_by_id(batches: Iterable[GameBatch], wanted: np.ndarray) -> Histories:
+    """The first game with each of the wanted ids."""
+    is_wanted = KeySet(wanted)
+    found: Histories = {}
+    for batch in batches if is_wanted else ():
+        batch = batch.select(is_wanted.contains(batch.info["id"]))
+        for game, moves in zip(batch.info["id"].tolist(), batch.moves(), strict=True):
+            found.setdefault(game, moves)
+    return found
 
 
 class _Unusable(Exception):

@@ -1,10 +1,11 @@
-"""The few instructions that Numba lacks."""
+"""The few machine instructions that the compiled rules need."""
 
 from typing import Any
 
 import numba
 import numpy as np
 from llvmlite import ir
+from numba.cpython.unsafe import numbers
 from numba.extending import intrinsic
 
 from chesslm.utils.jit import inlined
@@ -18,22 +19,6 @@ int64: Any = np.int64
 def as_array(data: bytes) -> np.ndarray:
     """A writable copy: a read-only array is another type, and would be compiled for again."""
     return np.frombuffer(bytearray(data), np.uint8)
-
-
-@intrinsic
-def _trailing_zeros(context: Any, bits: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.cttz(arguments[0], context.get_constant(numba.boolean, False))
-
-    return numba.int64(numba.int64), generate
-
-
-@intrinsic
-def _leading_zeros(context: Any, bits: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.ctlz(arguments[0], context.get_constant(numba.boolean, False))
-
-    return numba.int64(numba.int64), generate
 
 
 @intrinsic
@@ -53,8 +38,8 @@ def _matches(context: Any, text: Any, at: Any, byte: Any) -> Any:
 
 
 # These work only inside compiled code. The first two give 64 for 0.
-trailing_zeros: Any = _trailing_zeros
-leading_zeros: Any = _leading_zeros
+trailing_zeros: Any = numbers.trailing_zeros
+leading_zeros: Any = numbers.leading_zeros
 _match_bits: Any = _matches  # a bit for each of the 32 bytes from `at` on; no bounds check
 
 

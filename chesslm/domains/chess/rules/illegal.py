@@ -15,7 +15,7 @@ def as_move(board: chess.Board, written: str) -> chess.Move | None:
         return chess.Move(chess.square(4, rank), chess.square(file, rank))
     if not (parts := _PARTS.fullmatch(written)):
         return None
-    promotion = chess.Piece.from_symbol(parts[4]).piece_type if parts[4] else None
+    promotion = _piece_type(parts[4]) if parts[4] else None
     return chess.Move(chess.parse_square(parts[2]), chess.parse_square(parts[3]), promotion)
 
 
@@ -25,13 +25,30 @@ def why_illegal(board: chess.Board, written: str) -> str | None:
     assert move is not None
     if written.startswith("O-O"):
         return _against_castling(board, move)
-    piece = chess.Piece.from_symbol(written[0]).piece_type
-    return (
-        _against_squares(board, move, piece)
-        or (_against_pawn(board, move) if piece == chess.PAWN else _against_path(board, move))
-        or _against_promotion(move, piece)
-        or _against_king_safety(board, move)
-    )
+    origin, name = chess.square_name(move.from_square), chess.piece_name(_piece_type(written[0]))
+    found = board.piece_at(move.from_square)
+    if found is None:
+        return f"There is no {name} on {origin}: the square is empty."
+    if found.color != board.turn:
+        owner = f"{_side(found.color)}'s {chess.piece_name(found.piece_type)}"
+        return f"On {origin} stands {owner}, and {_side(board.turn)} is to move."
+    if chess.piece_name(found.piece_type) != name:
+        return f"On {origin} stands a {chess.piece_name(found.piece_type)}, not a {name}."
+    if not (ways := _ways(board, move)):
+        return _against_path(board, move)
+    if move not in ways:
+        return "Only a pawn on the last rank is promoted, and it must say what it becomes: =Q."
+    return _against_king_safety(board, move)
+
+
+def _piece_type(letter: str) -> chess.PieceType:
+    return chess.Piece.from_symbol(letter).piece_type
+
+
+def _ways(board: chess.Board, move: chess.Move) -> list[chess.Move]:
+    """The moves between its two squares, whether or not they leave the king safe."""
+    origin, target = chess.BB_SQUARES[move.from_square], chess.BB_SQUARES[move.to_square]
+    return list(board.generate_pseudo_legal_moves(origin, target & ~board.occupied_co[board.turn]))
 
 
 def _side(colour: chess.Color) -> str:
@@ -45,28 +62,6 @@ def _on(board: chess.Board, square: chess.Square) -> str:
     return f"the {chess.piece_name(piece)} on {chess.square_name(square)}"
 
 
-def _against_squares(board: chess.Board, move: chess.Move, piece: chess.PieceType) -> str | None:
-    origin, name = chess.square_name(move.from_square), chess.piece_name(piece)
-    found = board.piece_at(move.from_square)
-    if found is None:
-        return f"There is no {name} on {origin}: the square is empty."
-    if found.color != board.turn:
-        owner = f"{_side(found.color)}'s {chess.piece_name(found.piece_type)}"
-        return f"On {origin} stands {owner}, and {_side(board.turn)} is to move."
-    if found.piece_type != piece:
-        return f"On {origin} stands a {chess.piece_name(found.piece_type)}, not a {name}."
-    if move.from_square == move.to_square:
-        return f"The {name} is already on {origin}."
-    if board.color_at(move.to_square) == board.turn:
-        return f"It would capture {_on(board, move.to_square)}, which is {_side(board.turn)}'s own."
-    return None
-
-
-def _cannot_go(piece: chess.PieceType, move: chess.Move) -> str:
-    origin, target = map(chess.square_name, (move.from_square, move.to_square))
-    return f"A {chess.piece_name(piece)} cannot go from {origin} to {target} in one move."
-
-
 def _blocked(board: chess.Board, move: chess.Move, path: chess.Bitboard) -> str | None:
     blockers = chess.SquareSet(path & board.occupied)
     if not blockers:
@@ -76,36 +71,17 @@ def _blocked(board: chess.Board, move: chess.Move, path: chess.Bitboard) -> str 
 
 
 def _against_path(board: chess.Board, move: chess.Move) -> str | None:
-    piece, alone = board.piece_at(move.from_square), chess.BaseBoard.empty()
-    assert piece is not None
-    alone.set_piece_at(move.from_square, piece)
-    if move.to_square not in alone.attacks(move.from_square):
-        hint = " Castling is written O-O or O-O-O." if board.is_castling(move) else ""
-        is_on_home_square = move.from_square == (chess.E1 if board.turn else chess.E8)
-        return _cannot_go(piece.piece_type, move) + hint * is_on_home_square
-    return _blocked(board, move, chess.between(move.from_square, move.to_square))
-
-
-def _against_pawn(board: chess.Board, move: chess.Move) -> str | None:
     origin, target = move.from_square, move.to_square
+    alone = chess.Board(None)
+    alone.turn = board.turn
+    alone.set_piece_at(origin, board.piece_at(origin))
+    if _ways(alone, move) or (target in board.attacks(origin) and board.piece_at(target)):
+        return _blocked(board, move, chess.between(origin, target) | chess.BB_SQUARES[target])
+    is_home = origin == (chess.E1 if board.turn else chess.E8)
+    hint = " Castling is written O-O or O-O-O." if is_home and board.is_castling(move) else ""
     if target in board.attacks(origin):
-        if board.piece_at(target) or target == board.ep_square:
-            return None
-        return f"A pawn goes diagonally only to capture, and {chess.square_name(target)} is empty."
-    forward = 8 if board.turn else -8
-    is_unmoved = chess.square_rank(origin) == (1 if board.turn else 6)
-    if target != origin + forward and not (is_unmoved and target == origin + 2 * forward):
-        return _cannot_go(chess.PAWN, move)
-    return _blocked(board, move, chess.between(origin, target) | chess.BB_SQUARES[target])
-
-
-def _against_promotion(move: chess.Move, piece: chess.PieceType) -> str | None:
-    must_promote = piece == chess.PAWN and chess.square_rank(move.to_square) in (0, 7)
-    if must_promote and not move.promotion:
-        return "A pawn that reaches the last rank must say what it becomes, as with =Q."
-    if move.promotion and not must_promote:
-        return "Only a pawn that reaches the last rank can be promoted."
-    return None
+        hint = " A pawn goes diagonally only to capture."
+    return f"{_on(board, origin).capitalize()} cannot go to {chess.square_name(target)}.{hint}"
 
 
 def _against_king_safety(board: chess.Board, move: chess.Move) -> str | None:

@@ -13,15 +13,7 @@ from chesslm.domains.chess.rules.board import START
 from chesslm.domains.chess.rules.compiled import find_any, int64
 from chesslm.domains.chess.rules.notation import write_move
 from chesslm.domains.chess.rules.san import characters, codes, read_san, word_code
-from chesslm.domains.chess.rules.tags import (
-    IS_DIGIT,
-    IS_NEWLINE,
-    IS_SPACE,
-    line_end,
-    read_tag,
-    skip,
-    tag_name,
-)
+from chesslm.domains.chess.rules.tags import IS_DIGIT, IS_NEWLINE, IS_SPACE, skip, tag_name
 from chesslm.domains.chess.rules.tokens import BOS, EOS
 from chesslm.utils.jit import called, compiled, inlined
 
@@ -114,7 +106,7 @@ def _read_game(
             if not closed:
                 fault, ended = _OPEN_COMMENT, at < len(text)
         elif character == _SEMICOLON or (character == _PERCENT and _starts_line(text, at)):
-            at = line_end(text, at)
+            at = tags.line_end(text, at)
         elif character == _BRACKET:
             name, value = tag_name(text, at)
             if not value:
@@ -127,7 +119,7 @@ def _read_game(
             else:
                 if not first_tag:
                     first_tag, record[tags.OFFSET] = name, at
-                at, verdict = read_tag(text, name, value, record)
+                at, verdict = tags.read_tag(text, name, value, record)
                 fault = verdict if verdict == tags.VARIANT or not fault else fault
         elif character in (_OPEN, _CLOSE):
             depth += 1 if character == _OPEN else -1
@@ -143,9 +135,7 @@ def _read_game(
         else:
             digits = skip(text, at, IS_DIGIT)
             if digits > at and character != _ZERO and _ends_number(text, digits):
-                is_blacks = (
-                    first_tag != 0 and board.ply == 1
-                )  # some write "1." before that move too
+                is_blacks = first_tag != 0 and board.ply == 1  # some write "1." before it too
                 if in_moves and depth == 0 and not is_blacks and _is_first_move_number(text, at):
                     ended = True
                     continue

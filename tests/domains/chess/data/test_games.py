@@ -19,7 +19,7 @@ import zstandard
 from chesslm.data.shards import Corpus, ShardWriter
 from chesslm.domains.chess.games import build_corpus as games_module
 from chesslm.domains.chess.games import readers
-from chesslm.domains.chess.games.game_batch import stored_mates
+from chesslm.domains.chess.games.game_batch import stored_batches
 from chesslm.utils.errors import UserError
 from chesslm.utils.files import read_json
 
@@ -280,7 +280,7 @@ def test_a_share_of_whole_games_end_in_mate(chesslm, show, all_games, tmp_path, 
     kept, offered = (moves_of(show(path, split="train")) for path in (tmp_path, all_games))
     mates, all_mates = sum(map(is_mate, kept)), sum(map(is_mate, offered))
     assert set(kept) <= set(offered) and result["mate_share"] == mates / len(kept)
-    assert stored_mates(tmp_path, 1) == mates
+    assert sum(each.ends_in_mate.sum() for each in stored_batches(tmp_path, ["train"])) == mates
     if share is not None:
         assert abs(mates - share * len(kept)) <= (4 if 0 < share < 1 else 0)
     # Of the scarcer kind, hardly any are lost.
