@@ -11,12 +11,10 @@ import numpy as np
 from chesslm.config.command import Command
 from chesslm.config.fields import Keys
 from chesslm.data.vocabulary import Vocabulary
-from chesslm.domains.chess.puzzles.puzzle import RATING_RANGES, Puzzle as stream_puzzles
+from chesslm.domains.chess.puzzles.puzzle import RATING_RANGES
 from chesslm.domains.chess.rules import tokens
 from chesslm.domains.chess.settings import GamesSettings, PuzzlesSettings, UciSettings
-from chesslm.store.contract import kind_of as kind_of
 from chesslm.tasks.domain import Analysis, DataCommand, Domain, Recognised, TraceFormat, Workload
-from chesslm.tasks.protocol import Stop as Stop
 from chesslm.tasks.settings import TracesSettings
 from chesslm.utils.lazy import lazy
 
@@ -114,7 +112,7 @@ class Chess(Domain):
     data_nodes = staticmethod(_own("chess_nodes:ChessNodes"))
     likelihoods = staticmethod(_own("solution_odds:solution_likelihoods"))
     loaded_model = staticmethod(_own("play:Player"))
-    load_problems = staticmethod(stream_puzzles)
+    load_problems = staticmethod(_own("puzzles.puzzle:stream_puzzles"))
     draw = staticmethod(_own("puzzles.diagram:draw_board"))
     explain = staticmethod(_own("responses:explain"))
     problem_in = staticmethod(_own("responses:puzzle_in"))

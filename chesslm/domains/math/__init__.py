@@ -19,9 +19,7 @@ from chesslm.tasks.domain import (
     Domain,
     Drawing,
     Explanation,
-    Finding as Finding,
     Histograms,
-    Recognised as Recognised,
     TraceFormat,
     Workload,
 )
