@@ -73,8 +73,10 @@ def _last_turn(
         for word in words:
             if why_illegal(after, word) or not (move := as_move(after, word)):
                 return board, earlier, answer
+            reply = _spell(after, move)  # a mark beyond its true spelling is the model's
             after.push(move)
-        board, earlier, answer = after, earlier + words, answer[match.end() :]
+        board, earlier = after, [*earlier, words[0], reply]
+        answer = answer[match.start(2) + len(from_text(reply)) :]
     return board, earlier, answer
 
 
