@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from chesslm.model.sizes import SIZES
+from chesslm.store.migrate import FORMAT_VERSION
 from chesslm.train.rl.trouble import trouble_in
 from chesslm.utils.files import write_json
 from tests.fit.planted import true_level, true_loss
@@ -42,10 +43,12 @@ class Study:
         ]
         pq.write_table(pa.Table.from_pylist(rows), path / "puzzles" / "val.parquet")
 
-    def write(self, name, kind, result=None, metrics=(), after=(), **keys):
+    def write(self, name, kind, result=None, metrics=(), after=(), init=None, **keys):
         folder = self.path / name
         folder.mkdir(parents=True, exist_ok=True)
-        manifest = {"format_version": 1, "kind": kind, "digest": name, "code": "one"}
+        manifest = {"format_version": FORMAT_VERSION, "kind": kind, "digest": name, "code": "one"}
+        manifest |= {"settings": keys | {"limit": None}, "inputs": {"init": init, "puzzles": "p"}}
+        manifest["code_history"] = [{"code": "one", "first_step": 1}]
         # Each size has a seed of its own, so that no two share an order of data.
         manifest["seed"] = list(SIZES).index(keys["model"]) if "model" in keys else 0
         (folder / "manifest.json").write_text(json.dumps(manifest))
@@ -68,16 +71,18 @@ class Study:
             self.write(trunk, "pretrain", {"params": params}, losses(1e5, 7e5), model=size)
         facts = {"model": size, "params": params, "tokens": tokens, "flops": 6 * params * tokens}
         facts |= {"val_loss": loss, "val_set": self.val_set}
+        facts["weights_sha256"] = f"{params}-{tokens:.0f}"
         self.write(nodes["pretrain"], "pretrain", facts, losses(7e5, tokens), [trunk], model=size)
-        self.write(nodes["sft"], "sft", {"flops": 1e6 * params})
+        self.write(nodes["sft"], "sft", {"flops": 1e6 * params}, init=nodes["pretrain"])
         level = true_level(loss)
         curve = [self.scores(step, params, level, collapsed and step > 0) for step in STEPS]
         log = [self.step(s, level, collapsed and s > 10) for s in range(1, STEPS[-1] + 1)]
-        result = {"curve": curve, "trouble": trouble_in(log[-20:])}
-        self.write(nodes["rl"], "rl", result if finished else None, log)
+        result = {"curve": curve, "trouble": trouble_in(log[-20:], None)}
+        self.write(nodes["rl"], "rl", result if finished else None, log, init=nodes["sft"])
         scores = {"curve": curve, "samples": 4, "split": "val", "synthetic": True}
         scores["may_be_contaminated"] = False
-        self.write(nodes["eval"], "eval", scores if finished else None, after=["puzzles"])
+        scored = scores if finished else None
+        self.write(nodes["eval"], "eval", scored, after=["puzzles"], init=nodes["rl"])
         lines = [self.attempt(step, puzzle) for step in STEPS for puzzle in PUZZLES]
         (self.path / nodes["eval"] / "scores.jsonl").write_text("".join(lines))
         run = {"run": name, "trunk": size, "seed": 0, "arm": arm, "probe": probe, "nodes": nodes}

@@ -1,6 +1,8 @@
-"""`chesslm puzzles`: gather puzzles, then split them so that nothing leaks between the splits."""
+"""`chesslm puzzles`: gather puzzles, then split them so that nothing leaks between the splits.
 
-import contextlib
+Candidates wait in a file, and only a few numbers for each are held in memory.
+"""
+
 import itertools
 import logging
 from collections import Counter, defaultdict
@@ -10,7 +12,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from tqdm import tqdm
 
@@ -58,15 +59,17 @@ log = logging.getLogger(__name__)
 
 
 def prepare_puzzles(settings: PuzzlesSettings, folder: Folder) -> dict[str, Any]:
-    skipped = Skipped()
+    skipped, spool = Skipped(), folder.state / "candidates.arrow"
+    folder.state.mkdir(exist_ok=True)
     try:
-        candidates = _as_table(_candidates(settings, folder, skipped))
+        positions, games, test_only = _spool(_candidates(settings, folder, skipped), spool)
+        splits = _assign_splits(positions, games, test_only, settings, skipped)
+        _drop_leaks(spool, positions, splits, skipped)
+        sources = _write(spool, splits, folder.path)
     finally:
-        with contextlib.suppress(OSError):  # unless it holds downloads, which a rerun can use
+        spool.unlink(missing_ok=True)
+        if not any(folder.state.iterdir()):  # downloads are kept for a rerun
             folder.state.rmdir()
-    splits = _assign_splits(candidates, settings, skipped)
-    _drop_leaks(candidates, splits, skipped)
-    sources = _write(candidates, splits, folder.path)
     if skipped.counts:
         log.info("Skipped %s.", skipped)
     parents = [path for path in (settings.mine, *settings.history) if path and kind_of(path)]
@@ -144,44 +147,51 @@ def _games_at(paths: list[Path], workers: int | None) -> Iterator[GameBatch]:
         yield from tqdm(source(0), "Joining", leave=False, disable=None)
 
 
-def _as_table(candidates: Iterator[Candidate]) -> pa.Table:
-    """Packed as they come: there may be millions."""
-    batches = []
-    while rows := list(itertools.islice(candidates, _BATCH_ROWS)):
-        batches.append(pa.record_batch(list(zip(*rows, strict=True)), schema=_SCHEMA))
-    if not batches:
+def _spool(candidates: Iterator[Candidate], spool: Path) -> np.ndarray:
+    """Write the candidates. Returns their positions, their games and which are for testing only."""
+    numbers = []
+    with pa.OSFile(str(spool), "wb") as file, pa.ipc.new_stream(file, _SCHEMA) as writer:
+        while rows := list(itertools.islice(candidates, _BATCH_ROWS)):
+            writer.write(pa.record_batch(list(zip(*rows, strict=True)), schema=_SCHEMA))
+            numbers.append(np.array([(r.position, r.game, r.source == "test_table") for r in rows]))
+    if not numbers:
         raise UserError("No puzzle was found. Mining needs more games, or a higher mine_share=.")
-    return pa.Table.from_batches(batches)
+    return np.concatenate(numbers).T.copy()
 
 
-def _numbered(candidates: pa.Table) -> Iterator[tuple[int, pa.RecordBatch]]:
-    return zip(itertools.count(0, _BATCH_ROWS), candidates.to_batches())
+def _spooled(spool: Path) -> Iterator[tuple[int, pa.RecordBatch]]:
+    with pa.OSFile(str(spool)) as file:
+        yield from zip(itertools.count(0, _BATCH_ROWS), pa.ipc.open_stream(file))
 
 
-def _assign_splits(candidates: pa.Table, settings: PuzzlesSettings, skipped: Skipped) -> np.ndarray:
-    games = candidates["game"].to_numpy().copy()  # compiled code wants a writable array
-    test_only = pc.equal(candidates["source"], "test_table").to_numpy()
+def _assign_splits(
+    positions: np.ndarray,
+    games: np.ndarray,
+    test_only: np.ndarray,
+    settings: PuzzlesSettings,
+    skipped: Skipped,
+) -> np.ndarray:
     draws = fractions(games, _SPLIT_SALT)
-    held = [test_only | (draws < settings.test_share), draws >= 1 - settings.val_share]
-    splits = np.select(held, [_TEST, _VAL], _TRAIN)
-    repeated = KeySet().add(candidates["position"].to_numpy())
-    borrowed = KeySet(games[test_only]).contains(games) & ~test_only & ~repeated
+    held = [test_only == 1, draws < settings.test_share, draws >= 1 - settings.val_share]
+    splits = np.select(held, [_TEST, _TEST, _VAL], _TRAIN)
+    repeated = KeySet().add(positions)
+    borrowed = KeySet(games[test_only == 1]).contains(games) & (test_only == 0) & ~repeated
     skipped.add("duplicate_position", repeated.sum())
     skipped.add("game_in_test_table", borrowed.sum())
     splits[repeated | borrowed] = _DROPPED
     return splits
 
 
-def _drop_leaks(candidates: pa.Table, splits: np.ndarray, skipped: Skipped) -> None:
+def _drop_leaks(spool: Path, positions: np.ndarray, splits: np.ndarray, skipped: Skipped) -> None:
     """No puzzle's line may pass through the position of a puzzle in another split.
 
     This also keeps a game within one split when its puzzles do not name it.
     """
-    positions, kept = candidates["position"].to_numpy(), np.flatnonzero(splits != _DROPPED)
+    kept = np.flatnonzero(splits != _DROPPED)
     kept = kept[np.argsort(positions[kept])]
     ordered, is_position = positions[kept], KeySet(positions[kept])
     leaks = np.zeros(len(splits), bool)
-    for first, batch in _numbered(candidates):
+    for first, batch in _spooled(spool):
         parts = zip(batch["history"].to_pylist(), batch["solution"].to_pylist(), strict=True)
         keys, owners = line_keys(*joined([history + solution for history, solution in parts]))
         met = is_position.contains(keys) & (splits[first + owners] != _DROPPED)
@@ -192,14 +202,14 @@ def _drop_leaks(candidates: pa.Table, splits: np.ndarray, skipped: Skipped) -> N
     splits[leaks] = _DROPPED
 
 
-def _write(candidates: pa.Table, splits: np.ndarray, out: Path) -> dict[str, dict[str, int]]:
+def _write(spool: Path, splits: np.ndarray, out: Path) -> dict[str, dict[str, int]]:
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for number, split in enumerate(SPLITS):
         with (
             files.atomic(split_file(out, split)) as partial,
             pq.ParquetWriter(partial, _SCHEMA, compression="zstd") as writer,
         ):
-            for first, batch in _numbered(candidates):
+            for first, batch in _spooled(spool):
                 rows = batch.filter(splits[first : first + len(batch)] == number)
                 if len(rows):
                     writer.write_batch(rows)
