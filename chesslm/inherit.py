@@ -34,7 +34,9 @@ def resumed(command: Command, out: Path, given: Keys) -> Keys:
     if settings.always_reruns or not _has_begun(out, command.name):
         return {}
     keys = read_config(out) if settings.is_index else _keys_of(out, given)
-    return {key: keys[key] for key in keys if key not in settings.keys_marked(OPERATIONAL)}
+    # A command without overfit= asks for a result, and must not be handed a check in its place.
+    skipped = {*settings.keys_marked(OPERATIONAL), "overfit"}
+    return {key: keys[key] for key in keys if key not in skipped}
 
 
 def _has_begun(out: Path, kind: str) -> bool:

@@ -129,6 +129,15 @@ def finetuned(chesslm, shared, pretrained, traces):
 
 
 @pytest.fixture(scope="session")
+def answering(chesslm, shared, pretrained, puzzles):
+    """The same without reasoning, so that its chances can be worked out exactly."""
+    chesslm("traces", puzzles=puzzles, format="marked_answer", out=shared / "answers")
+    keys = {"epochs": 8, "lr": 4e-3, "out": shared / "answering"}
+    chesslm("sft", init=pretrained, traces=shared / "answers", **keys)
+    return shared / "answering"
+
+
+@pytest.fixture(scope="session")
 def cpu():
     from chesslm.model.runtime import Runtime
     from chesslm.model.settings import RuntimeSettings

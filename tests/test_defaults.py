@@ -47,9 +47,6 @@ def test_a_tree_is_the_papers_only_if_every_size_can_learn_it():
 def test_an_sft_that_has_not_taught_the_format_says_so_and_rl_blames_it(
     chesslm, pretrained, traces, puzzles, tmp_path, caplog
 ):
-    chesslm("traces", puzzles=puzzles, format="marked_answer", out=tmp_path / "answers")
-    enough = chesslm("sft", init=pretrained, traces=tmp_path / "answers", out=tmp_path / "enough")
-    assert enough["malformed_rate"] < 0.1 and not enough["trouble"]
     brief = chesslm("sft", init=pretrained, traces=traces, tokens=2000, out=tmp_path / "sft")
     assert brief["malformed_rate"] > 0.5 and "has not taught the format" in caplog.text
     rl = chesslm("rl", init=tmp_path / "sft", puzzles=puzzles, **RL, out=tmp_path / "rl")

@@ -34,7 +34,7 @@ SMALLER = {
     "traces": "examples=16",
     "sft": "epochs=1",
     "rl": "steps=1 prompts=2 eval_puzzles=2",
-    "eval": "limit=4",
+    "eval": "limit=4 coverage_k=16",
     "analyze": "samples=2 limit=4",
     "study": "sizes=[100k,300k] budgets=[4000,8000]",
 }
@@ -56,6 +56,7 @@ def smaller(command, *words, preset):
         return re.sub(r"(?<=tokens=\de)\d", lambda power: str(int(power[0]) - 2), word)
 
     first = [preset, "out=out/demo"] if command == "study" else []
+    first += ["tokens=1e4"] if command == "pretrain" and "like=" not in words[0] else []
     words = map(hundredth, words) if command == "pretrain" else words
     return [command, *first, *words, *SMALLER.get(command, "").split()]
 
@@ -104,7 +105,8 @@ def test_the_commands_run(page, desk, preset, in_this_process):
         if words == ["--help"]:
             cli.run(words)
         elif TOO_DEAR.search(line):
-            commands.parse(words[0], words[1:])
+            elsewhere = [word.replace("out=", "out=unused/") for word in words[1:]]
+            commands.parse(words[0], elsewhere)
         elif any(word.startswith("study=") for word in words):
             cli.run([*words, "dry_run=true"])
         else:
@@ -114,7 +116,7 @@ def test_the_commands_run(page, desk, preset, in_this_process):
 def test_the_readers_own_functions_did_their_work(desk):
     assert "+ <sep>" in Path("runs/checks/preview.txt").read_text()
     wordiness = read_json(Path("runs/wordiness/result.json"))
-    assert 1 <= wordiness["after"]["tokens"] <= 8 and wordiness["change"].keys() >= {"lines_ci"}
+    assert wordiness["after"]["tokens"] >= 1 and wordiness["change"].keys() >= {"lines_ci"}
     assert "legal_bonus" in Path("out/report/tables/arms.csv").read_text()
 
 

@@ -18,7 +18,7 @@ import torch
 from IPython.core.interactiveshell import InteractiveShell
 
 import chesslm as package
-from chesslm import cli, commands
+from chesslm import cli, commands, stages
 from chesslm.domains.chess.rules.tokens import VOCABULARY
 from chesslm.model.huggingface import to_transformers
 from chesslm.sampling.fast_paths import load_model
@@ -63,7 +63,7 @@ def pieces_drawn(page):
 
 def test_python_values_mean_what_the_command_line_does(monkeypatch):
     seen = []
-    monkeypatch.setattr(commands, "execute", lambda _, settings: seen.append(settings))
+    monkeypatch.setattr(stages, "execute", lambda _, settings: seen.append(settings))
     package.run(
         "study",
         out=Path("it's ${seed}, é"),
@@ -73,10 +73,11 @@ def test_python_values_mean_what_the_command_line_does(monkeypatch):
         rl={"lr": 1e-5, "eval_puzzles": None, "wandb_group": "a, é"},
         sweep={"rl.reward": ["solved", "progress"]},
         per_size={"1m": {"sft.epochs": 2}},
-        **{"pretrain.tokens": "1e6", "puzzle_set.history": [Path("a b"), "c,d"]},
+        **{"pretrain.val_tokens": "1e6", "puzzle_set.history": [Path("a b"), "c,d"]},
     )
     words = [r"out=it's \${seed}, é", "sizes=[100k,1m]", "budgets=[1e6,2e6]", "seeds=2"]
     words += ["rl={lr:1e-5,eval_puzzles:null,wandb_group:'a, é'}", "per_size.1m.sft.epochs=2"]
+    words += ["pretrain.val_tokens=1e6"]
     words += ["sweep.rl.reward=[solved,progress]", "puzzle_set.history=['a b','c,d']"]
     assert seen == [commands.parse("study", words)] and seen[0].out.name == "it's ${seed}, é"
 
@@ -162,7 +163,7 @@ def test_attempts_are_evals_and_logprobs_are_transformers(finetuned, puzzles, cp
     names, logprobs = zip(*model.token_logprobs("1. e4 d5 2. exd5"), strict=True)
     assert " ".join(names) == "P e2 e4 P d7 d5 P e4 x d5"
     assert logprobs == pytest.approx(expected(names), abs=1e-4)
-    game = [token for token, _ in model.token_logprobs(rollouts[0].problem["history"])]
+    game = [token for token, _ in model.token_logprobs(rollouts[0].problem["history"])] + ["<T>"]
     names, logprobs = zip(*model.token_logprobs(rollouts[0])[:3], strict=True)
     assert logprobs == pytest.approx(expected([*game, *names])[len(game) :], abs=1e-4)
 

@@ -71,9 +71,9 @@ def manifest(stored: Stored) -> Stored:
 
 
 def result(stored: Stored, manifest: Mapping[str, Any]) -> Stored:
-    kind, settings = manifest["kind"], manifest["settings"]
     if manifest["format_version"] == FORMAT_VERSION:
         return stored
+    kind, settings = manifest["kind"], manifest["settings"]
     if kind == "pretrain":
         return {"lr": settings["lr"], "trouble": {}} | stored
     if kind == "sft":

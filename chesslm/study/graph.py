@@ -5,9 +5,10 @@ problems -> corpus -> trunk ... -> pretrain -> sft -> rl -> eval -> fit, report
 """
 
 import fnmatch
+from pathlib import Path
 
 from chesslm.store import index
-from chesslm.store.contract import GRAPH, SUMMARIES, is_done
+from chesslm.store.contract import GRAPH, SUMMARIES, is_done, read_config
 from chesslm.store.index import MAIN_ARM, StoredGraph, StoredRun
 from chesslm.store.migrate import FORMAT_VERSION
 from chesslm.study.changes import POST_TRAINING, PRETRAINING, TRUNK
@@ -18,6 +19,7 @@ from chesslm.study.settings import StudySettings
 from chesslm.study.stage_nodes import StageNodes
 from chesslm.tasks import domains
 from chesslm.utils.errors import UserError
+from chesslm.utils.files import sha256_of_json
 
 
 class Graph:
@@ -106,10 +108,9 @@ class Graph:
             ]
             built_in = self.domain.analyses.get(analysis)
             others = others if built_in and built_in.takes_compare else []
-            # A wider grid brings more others, and so another node.
             parts = [analysis.replace(":", "."), run["run"], rl.settings.steps, split]
             node = self.nodes.add(
-                f"analyze/{'-'.join(map(str, parts))}{f'-vs{len(others)}' if others else ''}",
+                self._with_others(f"analyze/{'-'.join(map(str, parts))}", others),
                 "analyze",
                 self.settings.analyze,
                 rl.size,
@@ -120,3 +121,11 @@ class Graph:
                 split=split,
             )
             domains.check_analysis(node.settings)
+
+    def _with_others(self, name: str, others: list[Node]) -> str:
+        """An analysis against other models is another node."""
+        name += f"-vs{len(others)}" if others else ""
+        names, begun = [Path(node.name).name for node in others], self.nodes.begun(name)
+        if begun and [Path(path).name for path in read_config(begun)["compare"]] != names:
+            return f"{name}-{sha256_of_json(names)[:6]}"
+        return name

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from chesslm import stages
+from chesslm.config.command import REQUIRED
 from chesslm.config.fields import FUNCTION, INPUT, OPERATIONAL, PATH, Keys, as_list
 from chesslm.config.spelling import as_text
 from chesslm.store.contract import CONFIG, SUMMARIES, kind_of, read_config
@@ -73,7 +74,7 @@ class Nodes(dict[str, Node]):
         """A node with the user's `keys` and the study's `own`, among which are its inputs."""
         if name in self:
             return self[name]
-        for key in filter(keys.get, own):
+        for key in (key for key in own if keys.get(key) not in (None, [], REQUIRED)):
             raise UserError(f"A study sets {command}'s {key}= itself. See its --help.")
         if keys.get("overfit"):
             raise UserError(f"overfit= is for one run: chesslm {command} like=FOLDER overfit=true.")

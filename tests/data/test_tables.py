@@ -48,5 +48,5 @@ def test_an_unquoted_decimal_comma_is_refused(tmp_path):
 def test_stored_traces_that_are_cut_short_give_one_error(chesslm, pretrained, traces, tmp_path):
     shutil.copytree(traces, tmp_path / "traces")
     os.truncate(tmp_path / "traces/traces.parquet", 100)
-    with pytest.raises(UserError, match=r"traces\.parquet is damaged"):
+    with pytest.raises(UserError, match=r"traces\.parquet has changed"):
         chesslm("sft", init=pretrained, traces=tmp_path / "traces", out=tmp_path / "out")

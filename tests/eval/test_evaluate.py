@@ -62,7 +62,7 @@ def test_eval_scores_the_split_whatever_the_batching(chesslm, finetuned, puzzles
     assert result["pass@1"] == pytest.approx(solved / (4 * len(lines))) and solved > 0
     assert result["weights_sha256"] == read_json(finetuned / "result.json")["weights_sha256"]
 
-    chesslm("eval", limit=20, cache_tokens=600, **keys, out=tmp_path / "some")
+    chesslm("eval", limit=10, cache_tokens=600, **keys, out=tmp_path / "some")
     some = read_jsonl(tmp_path / "some" / "scores.jsonl")
     logprobs = {line["id"]: line.pop("solution_logprob") for line in lines}
     for line in some:

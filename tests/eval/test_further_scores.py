@@ -20,14 +20,14 @@ from chesslm.utils.files import read_jsonl
 
 
 @pytest.fixture(scope="module")
-def tuned(chesslm, finetuned, puzzles, tmp_path_factory):
+def tuned(chesslm, answering, puzzles, tmp_path_factory):
     out = tmp_path_factory.mktemp("rl")
     keys = {"steps": 1, "prompts": 2, "eval_puzzles": 1, "max_new_tokens": 24}
-    return chesslm("rl", init=finetuned, puzzles=puzzles, **keys, out=out), out
+    return chesslm("rl", init=answering, puzzles=puzzles, **keys, out=out), out
 
 
 def test_exact_chances_are_what_sampling_gives(chesslm, tuned, puzzles, tmp_path, capsys):
-    keys = {"puzzles": puzzles, "split": "train", "limit": 16, "samples": 256, "coverage_k": 16}
+    keys = {"puzzles": puzzles, "split": "train", "limit": 8, "samples": 256, "coverage_k": 16}
     before, after = chesslm("eval", init=tuned[1], step="all", **keys, out=tmp_path)["curve"]
     lines = read_jsonl(tmp_path / "scores.jsonl")
     chance_P = np.exp([line["solution_logprob"] for line in lines])

@@ -188,7 +188,7 @@ def test_the_papers_layout_from_a_hub_subfolder(
         1 + 0.1 * np.log(3)
     )
     assert_same_logits(tmp_path / "tuned", reloaded(tuned), cpu, length=1200)
-    keys = {"puzzles": puzzles, "samples": 1, "max_new_tokens": 4, "limit": 2}
+    keys = {"puzzles": puzzles, "samples": 1, "max_new_tokens": 24, "limit": 2}
     assert chesslm("eval", init=tmp_path / "tuned", **keys, out=tmp_path / "e")[
         "may_be_contaminated"
     ]

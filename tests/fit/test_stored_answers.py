@@ -17,20 +17,23 @@ def check(chesslm, tmp_path):
     fit = chesslm("fit", input=tmp_path, out=tmp_path / "fit")
     assert fit["verdict"] == "inconclusive"
 
-    def run(without=None, **changes):
-        stored = {key: value for key, value in (fit | changes).items() if key != without}
-        write_json(tmp_path / "fit" / "result.json", stored)
-        answer = {key: stored[key] for key in ("spearman", "verdict")}
+    manifest = read_json(tmp_path / "fit/manifest.json")
+
+    def run(code=manifest["code"], in_study={}, **changes):  # noqa: B006
+        write_json(tmp_path / "fit/manifest.json", manifest | {"code": code})
+        write_json(tmp_path / "fit/result.json", fit | changes)
+        answer = {key: (fit | changes)[key] for key in ("spearman", "verdict", "questions")}
+        answer |= in_study
         write_json(tmp_path / "result.json", answer | {"runs": index.read_rows(tmp_path)})
         return next(each for each in check_study(tmp_path) if "a new fit" in each[1])
 
     return run
 
 
-def test_a_verdict_from_the_first_releases_laxer_test_is_no_damage(check):
-    is_sound, text = check(without="questions", verdict="predicts")
-    assert is_sound and "today's tests give inconclusive" in text
-    assert not check(without="questions", verdict="predicts", spearman=0.1)[0]
+def test_a_verdict_that_other_code_gave_is_named_and_is_no_damage(check):
+    is_sound, text = check(code="0.1.0+old", verdict="predicts")
+    assert is_sound and "gave the verdict predicts, and this gives inconclusive" in text
+    assert not check(code="0.1.0+old", in_study={"verdict": "predicts"})[0]
 
 
 def test_an_altered_verdict_or_answer_is_found(check, tmp_path):

@@ -19,7 +19,7 @@ def show(x, width=None):
 def version_of(tmp_path, monkeypatch):
     """As a new process would find it, in a package that holds only this code."""
     (tmp_path / "package").mkdir()
-    monkeypatch.setattr(chesslm, "__file__", str(tmp_path / "package/__init__.py"))
+    monkeypatch.setattr(code_history, "__file__", str(tmp_path / "package/store/code_history.py"))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
 
     def version(code):

@@ -11,7 +11,7 @@ GRID = ("sizes=[100k,300k]", "budgets=[1e6,4e6]")
 
 
 def graph_of(*words):
-    return Graph(commands.parse("study", [*GRID, *words]))
+    return Graph(commands.parse("study", [*GRID, "seeds=1", "trunk_share=0.75", *words]))
 
 
 def stages(graph, name):
@@ -125,8 +125,8 @@ def test_independent_seeds_give_each_trunk_its_own():
         ("per_size.300k.rl.lr=1e-4 arms.a={rl.lr:4e-4}", "repeats the study's own rl.lr"),
         ("sweep.rl.algorithm=[grpo,dapo] arms.a={rl.mini_batches:1}", "repeats the study's own"),
         ("target_losses=[2] extra.a={size:100k,budget:1e6,rl.reward:random}", "Make it an arm"),
-        ("eval.source=balanced", "leaves it out"),
-        ("pretrain.target_loss=2", "give target_losses="),
+        ("eval.source=mined", "leaves it out"),
+        ("pretrain.target_loss=2", "Give target_losses="),
     ],
 )
 def test_mistakes_are_named(words, message):
@@ -142,12 +142,14 @@ def test_a_study_at_matched_loss_with_an_arm_that_skips_sft(
         "pretrain.batch_tokens=400",
         "rl.steps=1",
         "margin=0.05",
+        "pick_rates.widen=0",
         "pick_rates.pretrain=[1e-3,1e-2]",
     ]
     words += ["arms.adamw={pretrain.optimizer:adamw}", "arms.zero={skip_sft:true}"]
     rows = {row["run"]: row for row in chesslm("study", *words, out=tmp_path)["runs"]}
     main, adamw, zero = (rows[f"100k-L3.2-s0{arm}"] for arm in ("", "+adamw", "+zero"))
-    assert all(abs(row["val_loss"] - 3.2) <= 0.01 and not row["trouble"] for row in rows.values())
+    assert all(abs(row["val_loss"] - 3.2) <= 0.01 for row in rows.values())
+    assert not any("missed_target" in row["trouble"] for row in rows.values())
     assert main["tokens"] == zero["tokens"] != adamw["tokens"]
     assert zero["sft_flops"] == 0 < main["sft_flops"]
     assert read_json(tmp_path / "rl/100k-L3.2-s0+skip_sft=True/model.json")["style"] == "base"

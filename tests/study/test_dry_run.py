@@ -5,6 +5,7 @@ import math
 import pytest
 
 from chesslm import cli, commands
+from chesslm.store.migrate import FORMAT_VERSION
 from chesslm.study import dry_run
 from chesslm.study.graph import Graph
 from chesslm.study.slurm.site import Resources
@@ -23,7 +24,9 @@ FLOPS = 6 * 47_243_264 * 1e9
 @pytest.fixture
 def doctor(tmp_path):
     speeds = {"pretrain": {"20m": 1e13, "200m": 1e13}, "sft": {"20m": 1e13}, "rl": {"20m": 1e12}}
-    write_json(tmp_path / "doctor/manifest.json", {"format_version": 1, "kind": "doctor"})
+    write_json(
+        tmp_path / "doctor/manifest.json", {"format_version": FORMAT_VERSION, "kind": "doctor"}
+    )
     result = {"device": "A small card", "memory_bytes": 4e9, "flops_per_second": speeds}
     write_json(tmp_path / "doctor/result.json", result)
     return tmp_path / "doctor"

@@ -16,7 +16,7 @@ def test_every_analysis_reaches_the_report(chesslm, preset, tmp_path, monkeypatc
     words = [
         preset,
         "budgets=[3e4]",
-        "sweep.traces.format=[answer,tree,reflection,skill]",
+        "sweep.traces.format=[marked_answer,tree,reflection,skill]",
         "sft.tokens=2e4",
     ]
     words += [
@@ -35,7 +35,9 @@ def test_every_analysis_reaches_the_report(chesslm, preset, tmp_path, monkeypatc
         p.parent.name.split("-")[0]: read_json(p)
         for p in Path("out/demo/analyze").glob("*/result.json")
     }
-    assert {"answer", "tree", "think_again", "reflection"} <= found["reflection"]["before"].keys()
+    assert {"marked_answer", "tree", "think_again", "reflection"} <= found["reflection"][
+        "before"
+    ].keys()
     assert not [caveat for caveat in found["reflection"]["caveats"] if "tokens" not in caveat]
     assert sum("exemplars" in model for model in found["skills"]["models"].values()) == 1
     page = Path("out/demo/report.html").read_text(encoding="utf-8")
@@ -64,9 +66,14 @@ def test_an_imported_model_is_a_starting_point_scored_on_the_studys_games(
 
 def test_a_study_with_picked_rates_can_be_reused(chesslm, preset, tmp_path):
     words = [preset, "budgets=[4000]", "traces.format=marked_answer", "pick_rates.sft=[1e-3,2e-3]"]
+    words += ["pick_rates.widen=0"]
+
+    def made_at(study):
+        return (study / "rates/100k-sft/result.json").stat().st_mtime_ns
+
     first = chesslm("study", *words, out=tmp_path / "a")
     again = chesslm("study", *words, reuse=tmp_path / "a", out=tmp_path / "b")
-    assert again["runs"] == first["runs"] and (tmp_path / "b/rates/100k-sft").is_symlink()
+    assert again["runs"] == first["runs"] and made_at(tmp_path / "a") == made_at(tmp_path / "b")
 
 
 def test_a_math_study_with_annealed_branches(chesslm, tmp_path):

@@ -152,7 +152,7 @@ def test_status_follows_a_study_that_grows(copy, preset, status, monkeypatch):
     with contextlib.suppress(KeyboardInterrupt):
         cli.run(["study", preset, f"out={copy}", "rl.steps=10"])
     waiting, starting, running = seen
-    assert waiting[RL] == "queued to go from step 2 to 10" and waiting[SFT] == "done"
+    assert waiting[RL] == "queued to go from step 2 to 10" and waiting[SFT].startswith("done")
     assert waiting["fit"] == waiting["report"] == "queued to be redone"
     assert starting[RL] == "running starting"
     assert running[RL] == "running step 2 of 10, 0:04:00 left"
@@ -175,7 +175,7 @@ def test_status_names_a_damaged_node_and_lists_the_rest(copy, preset, status, no
         (copy / node / file).write_text(text)
     states = status(copy)
     assert states[node].startswith(f"damaged its {file}")
-    assert states["rl/100k-16k-s0"] == states["fit"] == "done"
+    assert states["rl/100k-16k-s0"].startswith("done") and states["fit"] == "done"
     with pytest.raises(UserError, match="damaged"):
         cli.run(["study", preset, f"out={copy}", "dry_run=true"])
 

@@ -33,7 +33,7 @@ def sft_settings(word):
         ("study extra={é:{size:100k}}", "a key may have none"),
         ("study extra..a=1", "joined by dots"),
         ("study extra.a=1", "extra.a=1: Input should be"),
-        ("study sizes.x=1m", "'x'"),
+        ("study sizes.x=1m", "no key sizes.x"),
         ("rl reward=é:f", "needs quotes"),
         ("rl =1", "Expected key=value"),
     ],
@@ -74,7 +74,7 @@ def test_sft_reads_shuffled_epochs_until_its_tokens_are_reached(tokens):
     batches = [x.tolist() for rng in rngs for x in np.array_split(rng.permutation(10) + 1, 4)]
     while tokens and sum(map(sum, batches[:-1])) >= tokens:
         batches.pop()
-    order = TraceOrder(ROWS, ROW_TOKENS, sft_settings(f"tokens={tokens or 'null'}"))
+    order = TraceOrder(ROWS, ROW_TOKENS, sft_settings(f"tokens={tokens}" if tokens else "epochs=3"))
     assert [order.batch(step).tolist() for step in range(order.steps)] == batches
     assert (order.tokens, order.examples) == (sum(map(sum, batches)), sum(map(len, batches)))
 

@@ -5,6 +5,7 @@ import signal
 import pytest
 import torch
 
+from chesslm import load_model
 from chesslm.train.learner import Learner
 from chesslm.utils.errors import Interrupted, UserError
 from chesslm.utils.files import read_jsonl
@@ -110,5 +111,7 @@ def test_a_full_disk_is_one_error_and_keeps_the_last_good_state(begun):
 def test_altered_weights_are_refused(chesslm, begun, traces, tmp_path):
     weights = tmp_path / "whole" / "model.safetensors"
     weights.write_bytes(weights.read_bytes()[:-4] + bytes(4))
-    with pytest.raises(UserError, match="has changed since it was written"):
+    with pytest.raises(UserError, match=r"model\.safetensors has changed"):
         chesslm("sft", init=tmp_path / "whole", traces=traces, out=tmp_path / "sft")
+    with pytest.raises(UserError, match=r"model\.safetensors has changed"):
+        load_model(tmp_path / "whole")

@@ -104,6 +104,7 @@ def assert_alike(one, two):
     torch.testing.assert_close(*weights, atol=2e-5, rtol=0)
     logs = [read_jsonl(folder / "metrics.jsonl") for folder in (one, two)]
     for first, second in zip(*logs, strict=True):
+        assert first.pop("trouble", None) == second.pop("trouble", None)
         assert first | {"seconds": 0} == pytest.approx(second | {"seconds": 0}, rel=1e-3, abs=1e-5)
     results = [read_json(folder / "result.json") for folder in (one, two)]
     for key in ("val_loss", "val_loss_windowed", "flops"):

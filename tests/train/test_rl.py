@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import scipy.stats
 import torch
 
 from chesslm import commands
@@ -98,17 +99,22 @@ def test_equal_rewards_have_exactly_no_advantage():
     assert not objectives.standardised(torch.full((1, 7), 1 / 3)).any()
 
 
-def test_rl_raises_accuracy_on_puzzles_that_it_never_trained_on(chesslm, pretrained, tmp_path):
-    games, puzzles = tmp_path / "games", tmp_path / "puzzles"
-    chesslm("games", source="selfplay", games=8000, mine_share=0.99, seed=1, out=games)
-    keys = {"mined": 2000, "mate_shares": "[1]", "max_history_tokens": 130, "val_share": 0.25}
-    chesslm("puzzles", mine=games, **keys, out=puzzles)
-    chesslm("traces", init=pretrained, puzzles=puzzles, out=tmp_path / "traces")
-    chesslm("sft", init=pretrained, traces=tmp_path / "traces", epochs=3, out=tmp_path / "sft")
-    keys = {"steps": 40, "lr": 6e-4, "eval_samples": 8}
-    result = chesslm("rl", init=tmp_path / "sft", puzzles=puzzles, **keys, out=tmp_path / "rl")
-    before, after = result["curve"]
-    assert after["pass@1_ci"][0] > before["pass@1_ci"][1]
+def test_sft_teaches_the_format_and_rl_raises_accuracy_on_held_out_puzzles(chesslm, tmp_path):
+    games, puzzles, base, traces, sft, rl, scores = (tmp_path / str(i) for i in range(7))
+    chesslm("games", source="selfplay", games=9000, mine_share=0.6, out=games)
+    keys = {"mined": 2400, "mate_shares": "[1]", "max_history_tokens": 130, "val_share": 0.25}
+    chesslm("puzzles", mine=games, balanced_share=0, max_answer_share="null", **keys, out=puzzles)
+    chesslm("pretrain", games=games, model="100k", tokens=6e5, batch_tokens=1024, out=base)
+    chesslm("traces", init=base, puzzles=puzzles, out=traces)
+    assert not chesslm("sft", init=base, traces=traces, batch_examples=4, out=sft)["trouble"]
+    keys = {"steps": 50, "lr": 6e-4, "eval_puzzles": 8}
+    assert not chesslm("rl", init=sft, puzzles=puzzles, **keys, out=rl)["trouble"]
+    chesslm("eval", init=rl, puzzles=puzzles, step="all", coverage_k="null", out=scores)
+    lines = sorted(read_jsonl(scores / "scores.jsonl"), key=lambda line: line["id"])
+    before, after = (
+        [x["stops"].get("solved", 0) for x in lines if x["step"] == s] for s in (0, 50)
+    )
+    assert scipy.stats.ttest_rel(after, before, alternative="greater").pvalue < 0.01
 
 
 def test_rl_records_what_it_did(chesslm, finetuned, puzzles, tmp_path):

@@ -8,6 +8,7 @@ import safetensors.torch
 import torch
 
 from chesslm import commands
+from chesslm.domains.chess.task import ChessTask
 from chesslm.study.graph import Graph
 from chesslm.tasks import rewards
 from chesslm.tasks.policy import Policy
@@ -23,7 +24,7 @@ def rl(chesslm, finetuned, puzzles, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def run(words, out="run"):
-        small = "steps=1 prompts=4 group_size=4 eval_puzzles=2 eval_samples=1 max_new_tokens=16"
+        small = "steps=1 prompts=4 group_size=4 eval_puzzles=2 eval_samples=1"
         result = chesslm(
             "rl", *f"{small} {words}".split(), init=finetuned, puzzles=puzzles, out=out
         )
@@ -115,8 +116,14 @@ def test_full_lr_groups_slows_a_weak_step_and_stops_an_empty_one(rl, tmp_path):
     assert False in has_moved[has_moved.index(True) :]  # where Adam would have coasted
 
 
-def test_random_rewards_go_on_when_nothing_is_solved(rl):
-    _, steps = rl("reward=random max_new_tokens=1 prompts=40 steps=2")
+@pytest.fixture
+def never_ends(monkeypatch):
+    """Every rollout is cut off at its first token."""
+    monkeypatch.setattr(ChessTask, "token_limit", lambda *_: 1)
+
+
+def test_random_rewards_go_on_when_nothing_is_solved(rl, never_ends):
+    _, steps = rl("reward=random prompts=40 steps=2")
     assert all(line["truncated_rate"] == 1 and 0.35 < line["reward"] < 0.65 for line in steps)
     assert steps[0]["reward"] != steps[1]["reward"] and steps[1]["grad_norm"] > 0
 
@@ -135,13 +142,14 @@ def test_shuffling_within_groups_keeps_each_groups_total(rl, tmp_path):
     assert (paid.sum(axis=1) == earned.sum(axis=1)).all() and (paid != earned).any()
 
 
-def test_a_collapse_is_in_the_log_the_metrics_and_the_result_across_a_resume(rl, caplog):
-    assert rl("max_new_tokens=1 steps=6")[0]["trouble"] == {}
+def test_a_collapse_is_in_the_log_the_metrics_and_the_result_across_a_resume(
+    rl, never_ends, caplog
+):
+    assert [*rl("steps=6")[0]["trouble"]] == ["format_not_learnt"]
     with caplog.at_level(logging.WARNING):
-        result, steps = rl("max_new_tokens=1 steps=11")
-    assert [line.get("trouble") for line in steps] == 9 * [None] + 2 * [
-        ["no_signal", "lost_format"]
-    ]
+        result, steps = rl("steps=11")
+    codes = [line["trouble"][1:] for line in steps]
+    assert codes == 9 * [[]] + 2 * [["no_signal", "lost_format"]]
     assert "100% of responses were malformed or truncated" in result["trouble"]["lost_format"]
     assert caplog.text.count("no_signal") == caplog.text.count("lost_format") == 1
 

@@ -4,6 +4,7 @@ import shutil
 import chess
 import pytest
 
+from chesslm.store.migrate import FORMAT_VERSION
 from chesslm.utils.errors import UserError
 
 # The first game reaches the puzzle's position by another order of moves.
@@ -27,7 +28,9 @@ def study(chesslm, tmp_path):
     chesslm("games", input=tmp_path / "in.pgn", val_share=0, mine_share=0, out=out / "all")
     chesslm("puzzles", test=table, out=out / "puzzles")
     chesslm("games", input=out / "all", exclude=out / "puzzles", out=out / "clean")
-    (out / "manifest.json").write_text(json.dumps({"format_version": 1, "kind": "study"}))
+    (out / "manifest.json").write_text(
+        json.dumps({"format_version": FORMAT_VERSION, "kind": "study"})
+    )
     (out / "graph.json").write_text(json.dumps({"nodes": [{"name": name} for name in names]}))
     return out
 

@@ -64,7 +64,7 @@ def test_an_edited_result_is_caught(chesslm, scored, tmp_path, capsys, key, valu
 )
 def test_each_further_figure_must_follow_from_the_scores(chesslm, scored, tmp_path, capsys, key):
     def change(result):
-        result["curve"][0]["by_source"]["mined"][key] += 0.01
+        result["curve"][0][key] = (result["curve"][0][key] or 0) + 0.01
 
     copy = edited(scored / "eval", tmp_path / "copy", change)
     assert_fails(chesslm, capsys, "does not follow", input=copy)

@@ -137,8 +137,8 @@ def _pack_needed(
     """The groups that can have a gradient. Averages are over all groups, needed or not."""
     advantages = advantage_PG.double().numpy()
     lengths = np.array([[each.is_sampled.sum() for each in group.rollouts] for group in groups])
-    assert settings.max_new_tokens
-    weights = 1 / loss_divisors(settings.loss_average, lengths, advantages, settings.max_new_tokens)
+    limit = settings.max_new_tokens or int(lengths.max())  # a run has filled it in by now
+    weights = 1 / loss_divisors(settings.loss_average, lengths, advantages, limit)
     needed = np.flatnonzero(advantages.any(axis=1) | settings.learns_without_advantage())
     some = [groups[p] for p in needed.tolist()]
     return _pack(learner, some, advantages[needed], weights[needed], 1 / lengths.sum())

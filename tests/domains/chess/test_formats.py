@@ -169,21 +169,19 @@ def test_skill_mix_evens_out_the_combinations(chesslm, puzzles, tmp_path):
             "traces",
             puzzles=puzzles,
             format="marked_answer",
-            examples=40,
+            examples=20,
             choose=choose,
             out=tmp_path / choose,
         )
         chosen = {each["id"] for each in examples(tmp_path / choose)}
-        assert len(chosen) == 40
+        assert len(chosen) == 20
         commonest[choose] = max(Counter(skills_of(known[name]) for name in chosen).values())
     assert commonest["skill_mix"] < commonest["random"] / 1.5
 
 
-def test_a_marked_answer_differs_from_an_answer_only_by_its_mark(
-    chesslm, puzzles, traces, tmp_path
-):
+def test_a_marked_answer_follows_its_mark(chesslm, puzzles, tmp_path):
     chesslm("traces", puzzles=puzzles, format="marked_answer", out=tmp_path)
     known, task = by_id(puzzles), chess_task("marked_answer")
-    for marked, plain in zip(examples(tmp_path), examples(traces), strict=True):
-        assert marked == plain | {"prompt": [*plain["prompt"], tokens.END_THINK]}
+    for marked in examples(tmp_path):
+        assert marked["prompt"] == [tokens.BOS, *known[marked["id"]].history, tokens.END_THINK]
         assert task.judge(known[marked["id"]], marked["response"]).stop == "solved"

@@ -8,8 +8,8 @@ from chesslm.domains.chess.analyses.result_figures import policy_section
 from chesslm.utils.errors import UserError
 
 
-def test_a_model_against_itself_has_not_changed(chesslm, finetuned, puzzles, tmp_path):
-    keys = {"init": finetuned, "before": finetuned, "puzzles": puzzles, "samples": 4}
+def test_a_model_against_itself_has_not_changed(chesslm, answering, puzzles, tmp_path):
+    keys = {"init": answering, "before": answering, "puzzles": puzzles, "samples": 4}
     found = chesslm("analyze", analysis="policy", **keys, out=tmp_path)
     assert (found["alpha"], found["explained"], found["change"]["pass@4"]) == (1, None, 0)
     assert sum(found["categories"].values()) == found["categories"]["other"] == 1
@@ -34,12 +34,12 @@ def test_other_traces_alone_look_like_a_change(chesslm, pretrained, puzzles, tmp
     assert [row[2]["value"] for row in table.rows] == [1, found["null"]["alpha"]]
 
 
-def test_the_policy_is_what_sampling_gives(chesslm, pretrained, finetuned, puzzles, tmp_path):
+def test_the_policy_is_what_sampling_gives(chesslm, pretrained, answering, puzzles, tmp_path):
     keys = {"puzzles": puzzles, "split": "train", "limit": 30, "samples": 64}
     found = chesslm(
-        "analyze", analysis="policy", init=finetuned, before=pretrained, **keys, out=tmp_path / "a"
+        "analyze", analysis="policy", init=answering, before=pretrained, **keys, out=tmp_path / "a"
     )
-    scores = chesslm("eval", init=finetuned, **keys, out=tmp_path / "e")
+    scores = chesslm("eval", init=answering, **keys, out=tmp_path / "e")
     legal = 1 - sum(scores[f"{stop}_rate"] for stop in ("illegal", "malformed", "truncated"))
     assert found["after"]["legal_move"] == pytest.approx(legal, abs=0.05)
     assert found["after"]["right_move"] > found["before"]["right_move"]
@@ -53,15 +53,15 @@ def test_the_policy_is_what_sampling_gives(chesslm, pretrained, finetuned, puzzl
         ("traces", "tuned on trees"),
         ("reflection", "format=reflection"),
         ("skill", "choose from policy"),
-        ("skills source=lichess", "come from mined"),
+        ("skills source=lichess", "come from balanced, mined"),
     ],
 )
-def test_what_cannot_be_analysed_is_named(chesslm, finetuned, puzzles, tmp_path, analysis, message):
+def test_what_cannot_be_analysed_is_named(chesslm, answering, puzzles, tmp_path, analysis, message):
     with pytest.raises(UserError, match=message):
         chesslm(
             "analyze",
             *f"analysis={analysis}".split(),
-            init=finetuned,
+            init=answering,
             puzzles=puzzles,
             out=tmp_path,
         )

@@ -260,7 +260,9 @@ def played(chesslm, tmp_path_factory):
 
 def test_no_piece_and_square_solves_more_than_its_share(chesslm, show, played, tmp_path):
     def commonest(name, **keys):
-        chesslm("puzzles", mine=played, mate_shares="[1]", **keys, out=tmp_path / name)
+        chesslm(
+            "puzzles", mine=played, mate_shares="[1]", balanced_share=0, **keys, out=tmp_path / name
+        )
         return commonest_of(show(tmp_path / name))
 
     def commonest_of(found):
@@ -274,7 +276,10 @@ def test_no_piece_and_square_solves_more_than_its_share(chesslm, show, played, t
         return max(solved.values()), len(found)
 
     most, puzzles = commonest("balanced", max_answer_share=0.015)
-    assert most <= 0.015 * puzzles + 1 < commonest("natural")[0] and puzzles > 100
+    assert (
+        most <= 0.015 * puzzles + 1 < commonest("natural", max_answer_share="null")[0]
+        and puzzles > 100
+    )
 
     chesslm("puzzles", like=tmp_path / "balanced", balanced_share=0.5, out=tmp_path / "both")
     both = show(tmp_path / "both")
