@@ -24,6 +24,18 @@ class Fault(NamedTuple):
 
 
 FAULTS = {
+    "an edited input is read": Fault(
+        "store/writer.py", "hashes.check_input(key, path)", "pass", "store/test_folder.py"
+    ),
+    "a loss stands beside another model's accuracy": Fault(
+        "store/index.py",
+        "if _digest(place) == wanted",
+        "if _digest(place)",
+        "study/test_any_history.py",
+    ),
+    "an old study takes today's defaults": Fault(
+        "commands.py", "else defaults | escaped(own)", "else defaults", "releases"
+    ),
     "a shifted loss mask": Fault(
         "train/sft.py",
         'in e["is_supervised"]]',

@@ -26,6 +26,7 @@ PAGES += [ROOT / "README.md", ROOT / "CHANGELOG.md"]
 TOO_DEAR = re.compile(
     r"source=lichess|HuggingFaceTB|pavelslab|imported=|/scratch|smol|^(uci|doctor)|^(torchrun|srun)|pdb"
 )
+PLANNED_ONLY = re.compile(r" study=|analyses\.|target_losses")  # tests/study/ runs their like
 SMALLER = {
     "games": "mine_share=0.3 val_share=0.03",
     "puzzles": "mined=60 mate_shares=[1,0,0] val_share=0.2 test_share=0.2",
@@ -107,8 +108,8 @@ def test_the_commands_run(page, desk, preset, in_this_process):
         elif TOO_DEAR.search(line):
             elsewhere = [word.replace("out=", "out=unused/") for word in words[1:]]
             commands.parse(words[0], elsewhere)
-        elif any(word.startswith("study=") for word in words):
-            cli.run([*words, "dry_run=true"])
+        elif words[0] == "study" and PLANNED_ONLY.search(line):
+            cli.run([*words, "out=out/planned", "dry_run=true"])
         else:
             cli.run(smaller(*words, preset=preset))
 

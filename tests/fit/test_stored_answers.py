@@ -25,7 +25,7 @@ def check(chesslm, tmp_path):
         answer = {key: (fit | changes)[key] for key in ("spearman", "verdict", "questions")}
         answer |= in_study
         write_json(tmp_path / "result.json", answer | {"runs": index.read_rows(tmp_path)})
-        return next(each for each in check_study(tmp_path) if "a new fit" in each[1])
+        return [*check_study(tmp_path)][-1]
 
     return run
 

@@ -56,7 +56,7 @@ def test_what_will_not_fit_is_marked(doctor, site, capsys):
     printed = capsys.readouterr().out
     rows = {line.split()[0]: line for line in printed.splitlines() if line}
     assert rows["pretrain"].endswith("requeues, OUT OF HOST MEMORY")
-    assert rows["eval"].endswith("OVER THE TIME LIMIT, OUT OF GPU MEMORY")
+    assert rows["eval"].endswith("OVER THE TIME LIMIT") and "OUT OF GPU MEMORY" in rows["rl"]
     assert "A small card" in printed and "chesslm pretrain" not in printed
 
 

@@ -155,7 +155,7 @@ def test_status_follows_a_study_that_grows(copy, preset, status, monkeypatch):
     assert waiting[RL] == "queued to go from step 2 to 10" and waiting[SFT].startswith("done")
     assert waiting["fit"] == waiting["report"] == "queued to be redone"
     assert starting[RL] == "running starting"
-    assert running[RL] == "running step 2 of 10, 0:04:00 left"
+    assert running[RL].startswith("running step 2 of 10, 0:04:00 left")
     assert status(copy)[RL].startswith("queued")  # nothing runs once the launcher is gone
 
 

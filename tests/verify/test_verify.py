@@ -31,7 +31,8 @@ def study(chesslm, tmp_path):
     (out / "manifest.json").write_text(
         json.dumps({"format_version": FORMAT_VERSION, "kind": "study"})
     )
-    (out / "graph.json").write_text(json.dumps({"nodes": [{"name": name} for name in names]}))
+    graph = {"format_version": FORMAT_VERSION, "nodes": [{"name": name} for name in names]}
+    (out / "graph.json").write_text(json.dumps(graph))
     return out
 
 
