@@ -140,8 +140,9 @@ def _own_keys(command: Command, values: Keys, given: Keys) -> Keys:
 
 def _refuse_retired(given: Keys, own: Keys) -> None:
     for key, value in dotted(given).items():
-        if key.endswith("format") and value != dotted(own).get(key):
-            for name in migrate.RETIRED_FORMATS.keys() & set(map(str, as_list(value))):
+        if key.endswith("format"):
+            names, held = ({*map(str, as_list(x))} for x in (value, dotted(own).get(key)))
+            for name in migrate.RETIRED_FORMATS.keys() & (names - held):
                 raise UserError(f"{key}: {name} is gone. Give {migrate.RETIRED_FORMATS[name]}.")
 
 

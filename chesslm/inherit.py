@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from chesslm.config.command import Command
+from chesslm.config.command import Command, dotted
 from chesslm.config.fields import OPERATIONAL, Keys, WriterSettings
 from chesslm.config.spelling import escaped
 from chesslm.store import index
@@ -12,6 +12,7 @@ from chesslm.store.contract import (
     GRAPH,
     check_kind,
     find_checkpoint,
+    is_done,
     kind_of,
     read_config,
     read_manifest,
@@ -23,7 +24,7 @@ from chesslm.train.rl import algorithms
 from chesslm.utils.errors import UserError
 
 # What a cooldown may change while its trunk stays as it is.
-_OF_ONE_SEGMENT = {"out", "tokens", "schedule", "target_loss", "val_tokens", "overfit"}
+_OF_ONE_SEGMENT = {"out", "tokens", "target_loss", "val_tokens", "overfit"}
 
 
 def resumed(command: Command, out: Path, given: Keys) -> Keys:
@@ -36,7 +37,16 @@ def resumed(command: Command, out: Path, given: Keys) -> Keys:
     keys = read_config(out) if settings.is_index else _keys_of(out, given)
     # A command without overfit= asks for a result, and must not be handed a check in its place.
     skipped = {*settings.keys_marked(OPERATIONAL), "overfit"}
-    return {key: keys[key] for key in keys if key not in skipped}
+    own = {key: keys[key] for key in keys if key not in skipped}
+    # Nothing is left to do on validation puzzles, so the command asks for the final scores.
+    if settings.is_index and is_done(out) and not _changes_any(given, keys, skipped):
+        own["split"] = "test"
+    return own
+
+
+def _changes_any(given: Keys, keys: Keys, skipped: set[str]) -> bool:
+    stored = dotted(keys)
+    return any(stored.get(key) != x for key, x in dotted(given).items() if key not in skipped)
 
 
 def _has_begun(out: Path, kind: str) -> bool:
@@ -79,12 +89,16 @@ def _keys_of(folder: Path, given: Keys) -> Keys:
 def _refuse_change_to_trunk(command: Command, folder: Path, keys: Keys, given: Keys) -> None:
     """Or the result would be reported for a key that most of its training never had."""
     free = {*_OF_ONE_SEGMENT, *command.settings.keys_marked(OPERATIONAL)}
-    changed = [key for key in given if key in keys.keys() - free and given[key] != keys[key]]
+    used = keys | ({"lr": None} if read_config(folder)["lr_from"] else {})  # a picked rate
+    changed = [key for key in given if key in keys.keys() - free and given[key] != used[key]]
     if not changed:
         return
-    share = 1 - read_config(Path(keys["init"]))["tokens"] / keys["tokens"]
+    trunk = Path(keys["init"])
+    share = 1 - read_config(trunk)["tokens"] / keys["tokens"]
+    whole = f"add init=null cooldown_share={share:.6g}"
+    if read_manifest(trunk)["inputs"]["games"] != read_manifest(folder)["inputs"]["games"]:
+        whole = "repeat that trunk first, since it read other data, and give the new one as init="
     raise UserError(
-        f"{folder} goes on from the trunk {keys['init']}, which {changed[0]}= would not change. "
-        f"To train the whole run with it, add init=null cooldown_share={share:.6g}. "
-        f"To change only this last part, add init={keys['init']}."
+        f"{folder} goes on from the trunk {trunk}, which {changed[0]}= would not change. "
+        f"To train the whole run with it, {whole}. To change only this last part, add init={trunk}."
     )

@@ -63,6 +63,15 @@ def test_a_studys_summary_and_page_name_dropped_traces_and_a_rate_at_the_edge(
         assert "traces were dropped" in text and "picked at the edge" in text
 
 
+def test_a_study_that_is_being_tuned_keeps_off_the_test_puzzles(
+    chesslm, preset, in_this_process, tmp_path
+):
+    words = [preset, "budgets=[4000]", "traces.format=marked_answer", f"out={tmp_path}"]
+    chesslm("study", *words, "split=val")
+    assert commands.parse("study", [f"out={tmp_path}", "seeds=2"]).split == "val"
+    assert commands.parse("study", words).split == "test"
+
+
 def test_token_limits_leave_room_for_the_longest_puzzle(
     chesslm, pretrained, all_games, puzzles, tmp_path
 ):

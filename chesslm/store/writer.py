@@ -21,6 +21,7 @@ from chesslm.store.contract import (
     MANIFEST,
     METRICS,
     PROFILE,
+    REPLACED,
     RESULT,
     ROLLOUTS,
     CodeSpan,
@@ -87,6 +88,20 @@ class Folder:
             logged = read_metrics(self.path)
             steps_done = logged[-1].get("step", 0) if logged else 0
             self.record_code(continued(self.manifest["code_history"], steps_done))
+
+    def set_aside_beyond(self, step: int) -> None:
+        """Before steps are taken again: a finished result that they would overwrite is copied."""
+        if not (ranks.is_main() and is_done(self.path)):
+            return
+        if (steps := read_result(self.path)["steps"]) > step:
+            aside = self.path / REPLACED / f"steps-{steps}"
+            skipped = shutil.ignore_patterns(REPLACED, _STATE, LOCK, "wandb")
+            shutil.copytree(self.path, aside, ignore=skipped, dirs_exist_ok=True)
+            log.warning(
+                "No state was kept at step %d to go on from. That result is in %s.", steps, aside
+            )
+            (self.path / RESULT).unlink()
+            _write_config(self)
 
     def record_code(self, history: list[CodeSpan]) -> None:
         self.manifest["code_history"] = history
@@ -277,7 +292,9 @@ def holds_data(out: Path) -> bool:
 
 
 def _data_files(folder: Folder) -> list[Path]:
-    tops = [path for path in folder.path.iterdir() if path.name not in {*_BOOKKEEPING, _STATE}]
+    tops = [
+        path for path in folder.path.iterdir() if path.name not in {*_BOOKKEEPING, _STATE, REPLACED}
+    ]
     paths = [path for top in tops for path in ([top] if top.is_file() else top.rglob("*"))]
     return [
         path

@@ -9,14 +9,13 @@ from typing import Any
 
 from chesslm.config.fields import as_list
 from chesslm.store.code_history import code_version
-from chesslm.store.contract import CONFIG, is_done, read_config, read_manifest
+from chesslm.store.contract import CONFIG, REPLACED, is_done, read_config, read_manifest
 from chesslm.study.graph import Graph
 from chesslm.study.node import log_path
 from chesslm.study.summary import REPORT
 from chesslm.utils import files
 from chesslm.utils.errors import UserError
 
-REPLACED = "replaced"
 _MARK = "state/rerun.json"  # while it is there, the same command resumes and sets nothing aside
 Parents = dict[str, tuple[str, list[str]]]
 log = logging.getLogger(__name__)

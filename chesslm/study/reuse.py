@@ -1,16 +1,18 @@
 """`reuse=`: starting a study from copies of another's finished nodes."""
 
 import contextlib
+import logging
 import os
 import shutil
 from pathlib import Path
 
 from chesslm.store import hashes, index
-from chesslm.store.contract import is_done
+from chesslm.store.contract import GRAPH, REPLACED, is_done
 from chesslm.store.locks import LOCK
 from chesslm.study.graph import Graph
 from chesslm.utils import files
 
+log = logging.getLogger(__name__)
 _MODEL_STAGES = ("import", "pretrain", "traces", "sft")
 
 
@@ -19,7 +21,11 @@ def reusable(graph: Graph, redone: list[str]) -> dict[str, Path]:
     other, through = graph.settings.reuse, graph.settings.reuse_through
     if other is None or all(is_done(graph.out / name) for name in graph.nodes):
         return {}
+    if (graph.out / GRAPH).exists() and not other.exists():
+        log.warning("Warning: reuse=%s is gone, so any new nodes are made here.", other)
+        return {}
     index.read_graph(other)
+    asides = list(graph.out.glob(f"{REPLACED}/*"))  # what was redone here must not come back
     kinds = [graph.domain.problems.name, graph.domain.corpus.name]  # `games` means all the data
     if through in _MODEL_STAGES:
         kinds += _MODEL_STAGES[: _MODEL_STAGES.index(through) + 1]
@@ -27,7 +33,8 @@ def reusable(graph: Graph, redone: list[str]) -> dict[str, Path]:
     for node in graph.nodes.values():
         source, target = other.absolute() / node.name, graph.out / node.name
         stage = node.name.rpartition("-")[2] if node.command == "rates" else node.command
-        if stage in kinds and is_done(source) and not target.exists() and node.name not in redone:
+        is_redone = node.name in redone or any((each / node.name).exists() for each in asides)
+        if stage in kinds and is_done(source) and not target.exists() and not is_redone:
             found[node.name] = source
     return found
 

@@ -67,7 +67,7 @@ class StudySettings(WriterSettings):
     trunk_share: Annotated[float, Field(ge=0, lt=1)]
     cooldown: Annotated[Cooldown, OPEN]
     proposer: Proposer
-    split: Annotated[Literal["val", "test"], OPERATIONAL]  # each has its own folders of scores
+    split: Literal["val", "test"]
     primary: str
     margin: Margin | None
     sweep: Annotated[Keys, OPEN]

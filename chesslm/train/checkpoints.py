@@ -44,9 +44,11 @@ def resume(learner: Learner, folder: Folder, totals: dict[str, Any]) -> int:
         learner.load_weights(state["model"])
         learner.load_optimizer_state(state["optimizers"])
         totals.update(migrate.totals(state, learner.settings))
+        folder.set_aside_beyond(state["step"])
         folder.rewind_logs(state["log_sizes"])
         log.info("Resuming after step %d.", state["step"])
         return state["step"]
+    folder.set_aside_beyond(0)
     folder.rewind_logs({})
     return 0
 

@@ -9,6 +9,7 @@ import torch
 from chesslm.domains.math.problems import MathProblem
 from chesslm.domains.math.task import MathTask
 from chesslm.domains.math.tokenizer import train_vocabulary
+from chesslm.eval import answer_counts
 from chesslm.eval.answer_counts import AnswerCounts
 from chesslm.eval.coverage import add_coverage
 from chesslm.eval.references import reference_likelihoods
@@ -26,7 +27,10 @@ def tuned(chesslm, answering, puzzles, tmp_path_factory):
     return chesslm("rl", init=answering, puzzles=puzzles, **keys, out=out), out
 
 
-def test_exact_chances_are_what_sampling_gives(chesslm, tuned, puzzles, tmp_path, capsys):
+def test_exact_chances_are_what_sampling_gives(
+    chesslm, tuned, puzzles, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setattr(answer_counts, "RARE_SHARE", 0.02)  # one in under 100 is never rarer
     keys = {"puzzles": puzzles, "split": "train", "limit": 8, "samples": 256, "coverage_k": 16}
     before, after = chesslm("eval", init=tuned[1], step="all", **keys, out=tmp_path)["curve"]
     lines = read_jsonl(tmp_path / "scores.jsonl")

@@ -247,3 +247,15 @@ def test_like_a_branch_at_another_step_starts_from_the_parents(desk):
     desk.run("rl", f"like={branch}", "step=0", f"out={out}")
     start = read_json(out / "result.json")["curve"][0]
     assert start["weights_sha256"] == weights_in(parent / "checkpoints/step-000000")
+
+
+def test_a_stopped_rerun_is_not_undone_by_reuse_and_the_source_may_go(desk):
+    desk.reuse()
+    first, second = desk.studies
+    with mock.patch.object(Learner, "update", side_effect=Killed), pytest.raises(Killed):
+        desk.run("study", f"out={second}", "rerun_from=pretrain", "pretrain.lr=1e-4")
+    desk.run("study", f"out={second}")
+    assert read_json(second / "pretrain/100k-1k-s0/result.json")["lr"] == 1e-4
+    shutil.rmtree(first)
+    desk.run("study", f"out={second}", "seeds=2")
+    assert len({row["run"] for row in package.load_study(second)}) == 2

@@ -112,3 +112,4 @@ def test_steps_that_are_thrown_away_leave_the_history(
     use_code(NEW)
     chesslm("rl", steps=2, **keys)
     assert code_history.read_history(tmp_path) == [{"code": NEW, "first_step": 1}]
+    chesslm("verify", input=tmp_path / "replaced/steps-1")  # the result that had to make way
