@@ -41,7 +41,7 @@ def continued(history: list[CodeSpan], steps_done: int | None) -> list[CodeSpan]
 
 
 def describe(history: list[CodeSpan]) -> str:
-    """As in `0.1.0+ab from step 1, then 0.1.0+cd from step 81`."""
+    """As in `1.0+ab from step 1, then 1.0+cd from step 81`."""
     has_steps = history[-1]["first_step"] > 1
     return ", then ".join(
         span["code"] + (f" from step {span['first_step']}" if has_steps else "") for span in history
