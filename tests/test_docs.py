@@ -99,9 +99,9 @@ def desk(all_games, tmp_path_factory):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_commands_run(page, desk, preset, in_this_process):
-    for line, words in commands_in(page):
+    for line, typed in commands_in(page):
         words = [
-            word.replace("300k-2.4M", "300k-8k").replace("step=50", "step=0") for word in words
+            word.replace("300k-2.4M", "300k-8k").replace("step=50", "step=0") for word in typed
         ]
         if words == ["--help"]:
             cli.run(words)
@@ -109,7 +109,7 @@ def test_the_commands_run(page, desk, preset, in_this_process):
             elsewhere = [word.replace("out=", "out=unused/") for word in words[1:]]
             commands.parse(words[0], elsewhere)
         elif words[0] == "study" and PLANNED_ONLY.search(line):
-            cli.run([*words, "out=out/planned", "dry_run=true"])
+            cli.run([*typed, "out=out/planned", "dry_run=true"])
         else:
             cli.run(smaller(*words, preset=preset))
 

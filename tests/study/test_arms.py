@@ -122,7 +122,7 @@ def test_independent_seeds_give_each_trunk_its_own():
         ("arms.a={cooldown.data.min_plies:9} pretrain.schedule=cosine", "needs pretrain.schedule"),
         ("target_losses=[2] cooldown.tokens=1e4", "cannot go with"),
         ("sweep.pretrain.cooldown_share=[0.2,0.8]", "trunk_share= sets every"),
-        ("per_size.300k.rl.lr=1e-4 arms.a={rl.lr:4e-4}", "repeats the study's own rl.lr"),
+        ("per_size.300k.rl.lr=1e-4 arms.a={rl.lr:6e-4}", "repeats the study's own rl.lr"),
         ("sweep.rl.algorithm=[grpo,dapo] arms.a={rl.mini_batches:1}", "repeats the study's own"),
         ("target_losses=[2] extra.a={size:100k,budget:1e6,rl.reward:random}", "Make it an arm"),
         ("eval.source=mined", "leaves it out"),
