@@ -97,8 +97,7 @@ def desk(all_games, tmp_path_factory):
         yield
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_commands_run(page, desk, preset, in_this_process):
+def run_commands_of(page, preset):
     for line, typed in commands_in(page):
         words = [
             word.replace("300k-2.4M", "300k-8k").replace("step=50", "step=0") for word in typed
@@ -114,7 +113,10 @@ def test_the_commands_run(page, desk, preset, in_this_process):
             cli.run(smaller(*words, preset=preset))
 
 
-def test_the_readers_own_functions_did_their_work(desk):
+def test_the_commands_run_in_a_readers_order(desk, preset, in_this_process):
+    for page in PAGES:
+        print(page.name)
+        run_commands_of(page, preset)
     assert "+ <sep>" in Path("runs/checks/preview.txt").read_text()
     wordiness = read_json(Path("runs/wordiness/result.json"))
     assert wordiness["after"]["tokens"] >= 1 and wordiness["change"].keys() >= {"lines_ci"}

@@ -29,7 +29,7 @@ HERE = Path(__file__).parent
 WRITERS = {n for n, c in commands.table().items() if issubclass(c.settings, WriterSettings)}
 
 
-@pytest.fixture(scope="module", params=sorted(HERE.glob("*.tar.xz")), ids=lambda path: path.name)
+@pytest.fixture(params=sorted(HERE.glob("*.tar.xz")), ids=lambda path: path.name)
 def release(request, tmp_path_factory):
     """Works in the release's folders, which have been moved, and yields what it recorded."""
     root = tmp_path_factory.mktemp("release")
