@@ -45,10 +45,9 @@ def estimate(graph: Graph) -> dict[str, Cost]:
 class _Estimator:
     def __init__(self, graph: Graph) -> None:
         self.graph, self.vocab_size = graph, graph.data.vocab_size()
-        self.settings = {name: node.settings for name, node in graph.nodes.items()}
 
     def cost(self, node: Node) -> Cost:
-        own, data = self.settings[node.name], self.graph.data
+        own, data = node.settings, self.graph.data
         if node.size is None:
             tokens = data.train_tokens() if node.name in data.full_copies() else 0
             token_bytes = np.min_scalar_type(self.vocab_size - 1).itemsize
@@ -59,7 +58,7 @@ class _Estimator:
             return Cost(forward_flops(shape.params, own.val_tokens), weights, shape)
         if node.command == "pretrain":
             trunk = self.parent(node, "pretrain")
-            tokens = own.tokens - (self.settings[trunk.name].tokens if trunk else 0)
+            tokens = own.tokens - (trunk.settings.tokens if trunk else 0)
             tokens *= _SEARCH_COST if own.target_loss else 1
             copies = 3 if own.schedule == "constant" else 1  # a trunk keeps its optimizer
             flops, updates = training_flops(shape.params, tokens), tokens / own.batch_tokens
@@ -71,12 +70,8 @@ class _Estimator:
             return _sampling(shape, work, work.examples, 2) if own.init else Cost()
         if node.command == "sft":
             length = work.prompt_tokens + work.response_tokens
-            tokens = (
-                own.tokens
-                or (own.epochs or recipe.sft_epochs(work.examples, own.batch_examples))
-                * work.examples
-                * length
-            )
+            epochs = own.epochs or recipe.sft_epochs(work.examples, own.batch_examples)
+            tokens = own.tokens or epochs * work.examples * length
             flops, updates = (
                 training_flops(shape.params, tokens),
                 tokens / length / own.batch_examples,
@@ -86,7 +81,7 @@ class _Estimator:
             return _rl(shape, work, own)
         models = len(own.trials) if node.command == "rates" else 2  # analyze: before and after
         if node.command == "eval":
-            models = _checkpoints(self.settings[node.after[0]])
+            models = _checkpoints(self.graph.nodes[node.after[0]].settings)
         return _sampling(shape, work, models * (own.limit or _PUZZLES_IN_A_SPLIT), own.samples)
 
     def parent(self, node: Node, *commands: str) -> Node | None:
@@ -95,13 +90,13 @@ class _Estimator:
 
     def shape_of(self, node: Node) -> Architecture:
         if node.command == "pretrain":
-            return self.settings[node.name].architecture()
+            return node.settings.architecture()
         model = self.parent(node, "pretrain", "sft", "rl")
         return self.shape_of(model) if model else SIZES[str(node.size)]
 
     def traces_behind(self, node: Node) -> TracesSettings:
         if node.command == "traces":
-            return self.settings[node.name]
+            return node.settings
         if parent := self.parent(node, "traces", "sft", "rl"):
             return self.traces_behind(parent)
         without_sft = {"puzzles": "none", "format": self.graph.domain.pretrained_format.name}

@@ -26,7 +26,7 @@ from chesslm.utils.threads import usable_cores
 
 # Imported once, before workers fork: this is seconds of each node's time.
 _PRELOAD = [
-    "chesslm.train.rl.step",
+    "chesslm.train.rl.run",
     "chesslm.train.sft",
     "chesslm.train.pretrain",
     "chesslm.model.cpu.layers",

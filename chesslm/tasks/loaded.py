@@ -23,6 +23,7 @@ class LoadedModel:
         self._domain = domains.get(self._policy.card.domain)
         self._name = f"{folder}" if step is None else f"{folder} at step {step}"
         self._loaded: tuple[Path, str] | None = None
+        self._limit = 0  # of a response to the loaded puzzles
         self.card = self._policy.card.to_json() | {"vocabulary": None}
 
     def __repr__(self) -> str:
@@ -40,15 +41,12 @@ class LoadedModel:
         """Whole episodes, with any opponent's replies: as `eval` samples them with these keys."""
         if not isinstance(puzzle, ShownPuzzle) or puzzle._domain is not self._domain:
             raise ValueError(f"Give one {self._domain.name} puzzle from chesslm.load_puzzles.")
-        length = max_new_tokens
-        if length is None:
-            split = self._domain.load_problems(*puzzle._origin)
-            length = token_limit([self._policy.card], list(split))
+        if puzzle._origin != self._loaded:  # a task may show examples from the puzzle's own set
+            split = self._policy.task.load(*puzzle._origin)
+            self._loaded, self._limit = puzzle._origin, token_limit([self._policy.card], split)
+        length = self._limit if max_new_tokens is None else max_new_tokens
         if samples < 1 or length < 1 or temperature < 0:
             raise ValueError("Need samples >= 1, max_new_tokens >= 1 and temperature >= 0.")
-        if puzzle._origin != self._loaded:  # a task may show examples from the puzzle's own set
-            self._policy.task.load(*puzzle._origin)
-            self._loaded = puzzle._origin
         policy, seeds = self._policy, [seed_of(seed, "eval", puzzle.id)]
         (group,) = policy.attempt([puzzle._problem], Sampling(samples, temperature, length), seeds)
         known: dict[str, Any] = {"_domain": self._domain, "_style": policy.card.style}
