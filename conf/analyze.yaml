@@ -4,14 +4,14 @@ defaults:
   - _tracking
   - _self_
 
-analysis: ???  # policy, traces, reflection, skills, or your own as module:function
+analysis: ???  # policy, board, traces, reflection, skills, or your own as module:function
 init: ???  # the folder of the model to analyse, usually from rl
 puzzles: ???  # a puzzles folder
 out: ???
 before: null  # the earlier model to compare with (not for skills); null: init before its RL
 compare: []  # for reflection and skills: other models, fine-tuned in other ways
 split: val  # val, test or train
-source: null  # use only puzzles from mined, balanced, lichess or test_table; null: pool all sources
+source: null  # use only puzzles from one source, such as mined; null: pool all sources
 limit: null  # use at most this many puzzles from each source; null: all
 samples: 16  # rollouts for each puzzle; also the largest k of pass@k, and the largest vote
 temperature: 1.0

@@ -13,6 +13,11 @@ out: ???
 steps: 100  # you can change this later: the run goes on, or ends at a step that it has passed
 max_rollouts: null  # end early, with the step that reaches this many rollouts; to compare algorithms
 prompts: null  # puzzles in a step
+sampler: uniform  # which puzzles a step draws: uniform, adaptive (favours those sometimes solved) or module:function
+source: null  # train only on the puzzles of this source, such as lichess; null: all
+min_rating: null  # train only on puzzles with a rating within these bounds, which are inclusive
+max_rating: null
+max_plies: null  # train only on puzzles whose solution has at most this many plies; a mate in two has 3
 hold_out: []  # leave out puzzles that need these combinations of skills, as in [pin+sacrifice]
 group_size: 8  # rollouts for each puzzle
 temperature: 1.0

@@ -8,6 +8,7 @@
 
 out: out/study
 task: chess  # chess or math. For math, the next three keys take documents, problems and test problems
+prompt: history  # what chess models read: history (the game so far, as in the paper) or position
 games: null  # PGN files or a games folder; null: generate synthetic games by self-play
 puzzles: null  # a puzzle table (mined puzzles are added to it) or a puzzles folder (used as it is)
 test_puzzles: null  # a puzzle table to use only as a test set
@@ -27,7 +28,7 @@ proposer:  # the model that writes the SFT traces; it is not one of those being 
   model: 100k
   tokens: 2e6
 split: test  # the puzzles to score: test, or val while you are still tuning
-primary: balanced  # the puzzle source whose pass@1 is fitted: balanced, mined, lichess, test_table, generated or table
+primary: balanced  # the puzzle source whose pass@1 is fitted: balanced, mined, generated, lichess, table or test_table
 margin: null  # for the fit: a difference in accuracy too small to matter; null: 0.02
 sweep: {}  # more axes for the grid, as in sweep.rl.reward=[solved,progress]
 arms: {}  # named recipes for the whole grid, as in arms.muon={rl.optimizer:muon,rl.lr:5e-4}

@@ -6,13 +6,13 @@ defaults:
 
 puzzles: ???  # a puzzles or problems folder
 out: ???
-# format is tree (a search over candidate moves), marked_answer (no reasoning), reflection (an
-# attempt and its check), skill (a skill's name and an example), text (a math problem's own
-# solution), or your own as module:function.
-format: tree
-init: null  # a model, to propose lines (tree) or make errors (reflection); for text, a folder with the tokenizer
+# format is tree (a search over candidate moves), notes (what is on the board), marked_answer (no
+# reasoning), reflection (an attempt and its check), skill (a skill's name and an example), text (a
+# math problem's own solution), or your own as module:function.
+format: null  # null: tree for prompt=history, and notes for prompt=position
+init: null  # the model to be tuned, or its corpus, for the prompt and tokens. It proposes lines (tree) or makes errors (reflection)
 input: null  # read trees from JSON files in the paper's layout, instead of writing them
-examples: null  # use at most this many puzzles; null: all
+examples: null  # use at most this many puzzles; null: all. With prompt=position, each is written in up to four images
 choose: random  # random, or skill_mix (draw a combination of skills, then a puzzle that needs it)
 hold_out: []  # leave out puzzles that need these combinations of skills, as in [pin+sacrifice]
 # Where the next three are null, a tree has the paper's 8, 8 and 5 if init has 5M parameters or more,

@@ -1,17 +1,9 @@
 """Puzzles small enough to work out on paper."""
 
-import re
-
 from chesslm.domains.chess.puzzles.puzzle import Puzzle
 from chesslm.domains.chess.rules import tokens
 from chesslm.domains.chess.rules.position import from_uci
 from chesslm.tasks import domains
-
-
-def from_text(text):
-    names = sorted(tokens.VOCABULARY, key=len, reverse=True)
-    pattern = "|".join(map(re.escape, names)) + r"|\S"
-    return bytes(map(tokens.VOCABULARY.index, re.findall(pattern, text)))
 
 
 def make_puzzle(history, solution, rating=None, source="lichess", themes=()):

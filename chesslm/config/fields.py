@@ -58,6 +58,7 @@ Input = Annotated[Location, INPUT, PATH]
 OptionalInput = Annotated[Location | None, INPUT, PATH]
 Inputs = Annotated[list[Location], BeforeValidator(as_list), INPUT, PATH]
 Function = Annotated[str, FUNCTION]
+Prompt = Literal["history", "position"]  # what a model reads: all that led here, or where it led
 Count = Annotated[int, Field(gt=0)]
 Natural = Annotated[int, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]

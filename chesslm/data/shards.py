@@ -2,6 +2,7 @@
 
 A shard of a split is two flat little-endian files: `train-00000.tokens`, the sequences end to end,
 and `train-00000.lengths`. `shards.json` gives the vocabulary's size and the number of shards.
+If pretraining is to read something other than the stored documents, `rows/` holds that as shards.
 """
 
 import functools
@@ -16,7 +17,7 @@ import numpy as np
 from chesslm.utils import files
 from chesslm.utils.errors import UserError
 
-INDEX = "shards.json"
+INDEX, ROWS = "shards.json", "rows"
 _LENGTH = np.dtype("<u4")
 _BLOCK = 16  # sequences between those whose start is kept
 _READ_AHEAD = 1024  # sequences
@@ -37,6 +38,15 @@ def vocab_size_of(path: Path) -> int:
     return files.read_json(path / INDEX)["vocab_size"]
 
 
+def _rows_in(path: Path) -> Path:
+    return path / ROWS if (path / ROWS).is_dir() else path
+
+
+def prompt_end_of(path: Path) -> int | None:
+    """If each row begins with a prompt, which carries no loss: the token that ends it."""
+    return files.read_json(_rows_in(path) / INDEX).get("prompt_end")
+
+
 def windows(text: Any, context: int) -> list:
     """Neighbours share a token, so that each but the text's first is a target exactly once."""
     return [text[start : start + context + 1] for start in range(0, len(text) - 1, context)]
@@ -50,6 +60,7 @@ class Corpus:
     """One split's sequences, memory-mapped. There may be up to 2^32 of them."""
 
     def __init__(self, path: Path, split: str) -> None:
+        path = _rows_in(path)
         self.path, self.split, self.vocab_size = path, split, vocab_size_of(path)
         self._type = _token_type(self.vocab_size)
         numbers = range(count_shards(path))
@@ -142,8 +153,7 @@ class ShardWriter:
                     os.fsync(file.fileno())
         self.number, self.tokens_in_shard = self.number + 1, 0
 
-    def finish(self) -> None:
+    def finish(self, **facts: int) -> None:
         self.next_shard()
-        files.write_json(
-            self._path / INDEX, {"vocab_size": self._vocab_size, "shards": self.number}
-        )
+        index = {"vocab_size": self._vocab_size, "shards": self.number}
+        files.write_json(self._path / INDEX, index | facts)

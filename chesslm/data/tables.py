@@ -1,4 +1,4 @@
-"""Tables as people have them: CSV and its cousins, JSON Lines and Parquet, compressed or not."""
+"""Tables as people have them: CSV and its cousins, JSON and Parquet, compressed or not."""
 
 import csv
 import io
@@ -16,7 +16,9 @@ from chesslm.data import streams
 from chesslm.data.columns import Columns, Headerless
 from chesslm.utils.errors import UserError, excerpt
 
-SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
+SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet")
+# How R, Python, SQL, spreadsheets and PGN write a value that is missing.
+MISSING = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "None", "<NA>", "#N/A", "\\N", "?")
 MAX_LINE_CHARACTERS = 1 << 24
 BATCH_ROWS = 1024
 _SEPARATORS = ",\t;|"
@@ -72,20 +74,29 @@ def read_table(
     found, ignored = streams.files_of_kind(path, SUFFIXES)
     streams.note_ignored(path, ignored)
     for file in found:
-        if streams.is_parquet(file):
-            yield from _parquet_rows(file, columns)
-            continue
-        for name, chunks in streams.streams(file, SUFFIXES):
-            yield from stream_rows(name, chunks, columns)
+        yield from rows_of(file, columns)
+
+
+def rows_of(file: Path, columns: Columns) -> Iterator[Row]:
+    if streams.is_parquet(file):
+        yield from _parquet_rows(file, columns)
+        return
+    for name, chunks in streams.streams(file, SUFFIXES):
+        yield from stream_rows(name, chunks, columns)
 
 
 def stream_rows(name: str, chunks: Iterator[bytes], columns: Columns) -> Iterator[Row]:
     """The rows of one table in text."""
     lines = _lines(name, chunks)
     head = list(itertools.islice(lines, _LINES_ABOVE_HEADER))
-    if "".join(head).lstrip().startswith("{"):
-        return _json_rows(name, itertools.chain(head, lines), columns)
+    if is_json("".join(head)):
+        return _json_rows(_json_records(name, head, lines), columns)
     return _separated_rows(name, head, lines, columns)
+
+
+def is_json(text: str) -> bool:
+    """Whether `text` starts as an object, or an array of them, does. A PGN comment does not."""
+    return bool(re.match(r'\s*\[?\s*\{\s*"[^"\n]*"\s*:', text))
 
 
 def has_header(text: str, columns: Columns) -> bool:
@@ -99,15 +110,13 @@ def split_file(path: Path, split: str) -> Path:
     return path / f"{split}.parquet"
 
 
-def parquet_batches(
-    path: Path, required: Sequence[str], optional: Sequence[str] = ()
-) -> Iterator[dict[str, Any]]:
+def parquet_batches(path: Path, columns: Columns | Sequence[str]) -> Iterator[dict[str, Any]]:
     """A Parquet file in pieces, as Arrow arrays under the caller's column names."""
     import pyarrow.compute as pc
 
     with _open_parquet(path) as file:
         fields = list(_field_paths(file.schema_arrow))
-        columns = Columns(tuple(required), tuple(optional))
+        columns = columns if isinstance(columns, Columns) else Columns(tuple(columns))
         places = columns.locate([".".join(field) for field in fields], str(path))
         wanted = {column: fields[at] for column, at in places.items()}
         outermost = list(dict.fromkeys(field[0] for field in wanted.values()))
@@ -130,7 +139,8 @@ def as_text(value: Any) -> str:
         return " ".join(map(as_text, value))
     if isinstance(value, bytes):
         value = value.decode(errors="replace")
-    return "" if value is None or value != value else str(value).strip()
+    text = str(value).strip().lstrip("\ufeff")
+    return "" if text in MISSING else text
 
 
 @contextmanager
@@ -175,27 +185,35 @@ def _lines(name: str, chunks: Iterator[bytes]) -> Iterator[str]:
 
 def _parquet_rows(path: Path, columns: Columns) -> Iterator[Row]:
     numbers = itertools.count(1)
-    for batch in parquet_batches(path, columns.required, columns.optional):
+    for batch in parquet_batches(path, columns):
         for values in zip(*(array.to_pylist() for array in batch.values()), strict=True):
             cells = dict(zip(batch, map(as_text, values), strict=True))
             yield Row(f"{path}, row {next(numbers)}", cells)
 
 
-def _json_rows(name: str, lines: Iterator[str], columns: Columns) -> Iterator[Row]:
+def _json_records(name: str, head: list[str], rest: Iterator[str]) -> Iterator[tuple[str, Any]]:
+    """Each line's object, or each item of one array, with its place. 1e234 stays text: an id."""
+    lines, where, line = itertools.chain(head, rest), name, ""
+    try:
+        if "".join(head).lstrip().startswith("["):
+            for number, record in enumerate(json.loads("".join(lines), parse_float=str), 1):
+                yield (where := f"{name}, item {number}"), _flattened(record)
+        for number, line in enumerate(lines, 1):
+            where = f"{name}:{number}"
+            if line.strip():
+                yield where, _flattened(json.loads(line, parse_float=str))
+    except (ValueError, AttributeError, RecursionError) as error:
+        found = excerpt(line) if line else error
+        raise UserError(f"{where} is not one JSON object, or an array of them: {found}.") from None
+
+
+def _json_rows(records: Iterator[tuple[str, Any]], columns: Columns) -> Iterator[Row]:
     names: list[str] | None = None
-    for number, line in enumerate(lines, 1):
-        if not line.strip():
-            continue
-        where = f"{name}:{number}"
-        try:
-            # An id such as 1e234 stays as typed.
-            record = _flattened(json.loads(line, parse_float=str))
-            values = list(record.values())
-        except (ValueError, AttributeError, RecursionError):
-            raise UserError(f"{where} is not one JSON object: {excerpt(line)}.") from None
+    for where, record in records:
         if list(record) != names:
             names = list(record)
             places = columns.locate(names, where)
+        values = list(record.values())
         yield Row(where, {column: as_text(values[at]) for column, at in places.items()})
 
 
@@ -234,7 +252,7 @@ def _separated_rows(
                 continue
             if len(values) < needed or "".join(values[len(names) :]).strip():
                 raise UserError(f"{where} has {len(values)} cells, under {len(names)} columns.")
-            cells = {column: values[at].strip().lstrip("\ufeff") for column, at in places.items()}
+            cells = {column: as_text(values[at]) for column, at in places.items()}
             if cells != header:
                 yield Row(where, cells, separator == ";")
     except csv.Error as error:

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from statistics import fmean
 
 from chesslm.eval.answer_counts import AnswerCounts
 from chesslm.eval.coverage import add_coverage
@@ -53,6 +54,7 @@ def evaluate(settings: EvalSettings, folder: Folder) -> Result:
     return curve[-1] | {
         "split": settings.split,
         "samples": settings.samples,
+        "without_history": _count_unreadable(policy, settings),
         "precision": runtime.precision,
         "fast_paths": runtime.fast_paths(),
         "fixed_answers": counts.fixed,
@@ -102,7 +104,9 @@ def _attempts(
 
 
 def _score_of(task: Task, group: RolloutGroup) -> Score:
-    return {
+    said = (task.statements(group.problem, task.read(each.token_T)) for each in group.rollouts)
+    truths = [fmean(statements) for statements in said if statements]
+    score: Score = {
         "id": group.problem.id,
         "cluster": task.cluster(group.problem),
         "labels": task.labels(group.problem),
@@ -111,12 +115,24 @@ def _score_of(task: Task, group: RolloutGroup) -> Score:
         "first_response": task.decode(group.rollouts[0].tokens),
         "first_stop": group.outcomes[0].stop,
     }
+    if truths:
+        score["trace_truth"] = fmean(truths)
+    return score
 
 
 def _count_answers(settings: EvalSettings) -> AnswerCounts:
     card = read_card(settings.init)
-    training = domains.get(card.domain).load_problems(settings.puzzles, "train")
-    return AnswerCounts(map(task_of(card).answers, training))
+    task, training = (
+        task_of(card),
+        domains.get(card.domain).load_problems(settings.puzzles, "train"),
+    )
+    return AnswerCounts(map(task.answers, filter(task.can_read, training)))
+
+
+def _count_unreadable(policy: Policy, settings: EvalSettings) -> int:
+    stored = domains.get(policy.card.domain).load_problems(settings.puzzles, settings.split)
+    asked = (problem for problem in stored if settings.source in (None, problem.source))
+    return sum(not policy.task.can_read(problem) for problem in asked)
 
 
 def _steps(settings: EvalSettings) -> list[int | None]:

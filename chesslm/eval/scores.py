@@ -14,6 +14,7 @@ from chesslm.tasks.protocol import Likelihood, Stop
 _FURTHER_FIGURES = {
     "rare_accuracy": ("7.1%", "pass@1 where the answer is rare in training"),
     "legal_move_accuracy": ("7.1%", "uses the rules: the likeliest legal move is played"),
+    "trace_truth": ("7.1%", "of a trace's statements are true by the rules"),
     "solution_logprob": ("7.2f", "nats"),
 }
 
@@ -28,6 +29,7 @@ class Score(Likelihood):
     baselines: dict[str, float]
     first_response: str
     first_stop: Stop
+    trace_truth: NotRequired[float]  # the mean share of a trace's statements that are true
     is_rare: NotRequired[bool]  # whether its answer is, in the training set
     coverage_k: NotRequired[int]
     coverage: NotRequired[float | None]  # None if other problems stand for it
@@ -77,6 +79,8 @@ def present(result: Figures, out: Path) -> None:
         _print_figure(part, "fixed_answer", note=f"always answering {always}")
         for key in ("chance", "illegal_rate", "malformed_rate", "truncated_rate"):
             _print_figure(part, key)
+    if lacking := result.get("without_history"):
+        print(f"Not scored: {lacking:,} puzzles lack their game, which this model needs.")
     print(f"By difficulty, theme and checkpoint: {out / 'result.json'}")
 
 
@@ -94,7 +98,7 @@ def _by(label: str, scores: Sequence[Score]) -> dict[str, list[Score]]:
 
 
 def _with_breakdown(scores: Sequence[Score]) -> Figures:
-    figures = _pass_rates(scores) | _failure_rates(scores)
+    figures = _pass_rates(scores) | _failure_rates(scores) | _trace_truth(scores)
     figures |= _rare_accuracy(scores) | _likelihoods(scores) | _coverage(scores)
     for label in (label for label in scores[0]["labels"] if label != "source"):
         figures[f"by_{label}"] = {name: _pass_rates(x) for name, x in _by(label, scores).items()}
@@ -123,6 +127,12 @@ def _failure_rates(scores: Sequence[Score]) -> Figures:
         "chance": next(iter(baselines.values())),
         **baselines,
     }
+
+
+def _trace_truth(scores: Sequence[Score]) -> Figures:
+    truths = [line.get("trace_truth") for line in scores]
+    has_any = any(truth is not None for truth in truths)
+    return share("trace_truth", [line["cluster"] for line in scores], truths) if has_any else {}
 
 
 def _rare_accuracy(scores: Sequence[Score]) -> Figures:

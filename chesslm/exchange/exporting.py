@@ -48,7 +48,7 @@ def export_model(settings: ExportSettings, folder: Folder) -> Result:
 
 def _save(model: Transformer, card: ModelCard, out: Path) -> None:
     domain = domains.get(card.domain)
-    names = domain.token_names[: card.architecture.vocab_size]
+    names = [*domain.token_names, *card.new_tokens][: card.architecture.vocab_size]
     tokenizer = tokenizer_of_names(names, card.bos) if names else domain.export_tokenizer(card)
     config = {
         f"{name}_token_id": getattr(tokenizer, f"{name}_token_id") for name in ("bos", "eos", "pad")
@@ -80,7 +80,8 @@ def _model_card(settings: ExportSettings, card: ModelCard) -> Iterator[str]:
     yield "---\nlibrary_name: transformers\npipeline_tag: text-generation"
     yield f"tags: [chesslm, {card.domain}]\n---\n"
     yield f"# A {card.domain} model of {pretraining.params:,} parameters\n"
-    yield domains.get(card.domain).styles[card.style].usage
+    domain = domains.get(card.domain)
+    yield f"{domain.prompt_usage.get(card.prompt, '')} {domain.styles[card.style].usage}".strip()
     yield "\n## Data\n"
     if card.imported:
         yield f"- Imported from {_as_code(card.imported.origin)}, whose licence applies."

@@ -12,7 +12,7 @@ from chesslm.data.vocabulary import read_vocabulary
 from chesslm.eval.loss import validation_losses, validation_rows
 from chesslm.exchange.settings import ImportSettings
 from chesslm.model import huggingface
-from chesslm.model.card import ModelCard, Origin, Pretraining
+from chesslm.model.card import ModelCard, Origin, Pretraining, prompt_of
 from chesslm.model.runtime import Runtime
 from chesslm.model.sizes import training_flops
 from chesslm.model.transformer import Transformer
@@ -40,7 +40,7 @@ def import_model(settings: ImportSettings, folder: Folder) -> Result:
     origin, domain = card.imported.to_json(), domains.get(card.domain)
     if settings.style not in (None, card.style):
         card = card.replace(style=settings.style)
-        if card.style not in domain.styles or task_of(card).vocab_size > model.shape.vocab_size:
+        if card.style not in domain.styles or task_of(card).all_tokens > model.shape.vocab_size:
             raise UserError(
                 f"style={card.style} does not suit a {domain.name} model with "
                 f"{model.shape.vocab_size:,} tokens."
@@ -62,6 +62,8 @@ def import_model(settings: ImportSettings, folder: Folder) -> Result:
         )
         if domains.of_corpus(settings.games) is not domain or ours != theirs:
             raise UserError(f"{settings.games} is not in this model's tokens.")
+        if (prompt := prompt_of(settings.games)) != card.prompt:
+            raise UserError(f"{settings.games} has prompt={prompt}, which this model cannot read.")
         rows = validation_rows(settings.games, settings.val_tokens)
         model.to(runtime.device)
         losses = validation_losses(model, runtime, settings.games, rows, settings.context)

@@ -66,7 +66,11 @@ class Batch:
     @functools.cached_property
     def places_N(self) -> Tensor:
         """Where each row's tokens land once a group's rows are padded to the longest."""
-        starts = [i * max(lengths) for lengths in self.row_lengths for i in range(len(lengths))]
+        starts = [
+            start
+            for lengths in filter(None, self.row_lengths)
+            for start in np.arange(len(lengths)) * max(lengths)
+        ]
         sizes = [length for lengths in self.row_lengths for length in lengths]
         places = runs(np.array(starts, int), np.array(sizes, int))
         return torch.from_numpy(places).to(self.tokens_N.device)
@@ -119,9 +123,19 @@ def within_budget(items: Iterable[T], sizes: Iterable[int], max_tokens: int) -> 
         yield run
 
 
-def pack_rows(rows: Iterable[Tokens], max_tokens: int, pin_memory: bool = False) -> list[Batch]:
+def after_prompts(rows: Iterable[Tokens], prompt_end: int) -> list[Group]:
+    """Each row's targets are what follows its first `prompt_end`. One without any is left out."""
+    ends = ((row, np.flatnonzero(np.equal(row[:-1], prompt_end))) for row in rows)
+    return [Group(row[: end[0]], [row[end[0] :]]) for row, end in ends if len(end)]
+
+
+def pack_rows(
+    rows: Iterable[Tokens], max_tokens: int, pin_memory: bool = False, prompt_end: int | None = None
+) -> list[Batch]:
     """Micro-batches of unrelated rows, in no particular order."""
-    groups = group_by_length(rows, max_tokens)
+    groups = (
+        group_by_length(rows, max_tokens) if prompt_end is None else after_prompts(rows, prompt_end)
+    )
     parts = within_budget(groups, (group.size for group in groups), max_tokens)
     return [Batch(part, pin_memory) for part in parts]
 

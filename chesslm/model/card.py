@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from pydantic import Field, ValidationError
 
+from chesslm.config.fields import Prompt
 from chesslm.data.vocabulary import Vocabulary, read_vocabulary
 from chesslm.model.sizes import Architecture
 from chesslm.store import migrate
@@ -13,6 +14,7 @@ from chesslm.store.contract import (
     checkpoint_path,
     find_checkpoint,
     is_checkpoint,
+    kind_of,
     read_result,
 )
 from chesslm.utils import files
@@ -68,6 +70,8 @@ class ModelCard(Record):
     pretraining: Pretraining
     synthetic: bool
     excluded: list[str]  # digests of the problem sets that its pretraining data were cleared of
+    prompt: Prompt = "history"  # what it reads of a problem
+    new_tokens: list[str] = Field(default_factory=list)  # that a user's trace format has added
     context: int = 1024
     weights_sha256: str = ""  # known once it is saved
     vocabulary: Vocabulary | None = Field(None, exclude=True)  # stored in a file of its own
@@ -101,6 +105,22 @@ def model_path(folder: Path, step: int | None = None) -> Path:
     if not path.exists():
         raise UserError(f"{folder} kept no checkpoint at step {step}.")
     return path
+
+
+def prompt_of(folder: Path) -> Prompt:
+    """Of a finished model, corpus or folder of traces."""
+    if is_checkpoint(folder) or kind_of(folder) in MODEL_KINDS:
+        return read_card(folder).prompt
+    return read_result(folder).get("prompt", "history")  # a domain may have no other
+
+
+def check_reads(card: ModelCard, model: Path, domain: str, data: Path) -> None:
+    """Refuse a corpus or traces that are not in a model's tokens, or have another prompt."""
+    if (card.domain, card.vocabulary) != (domain, read_vocabulary(data)):
+        raise UserError(f"{data} is not in the tokens of {model}.")
+    if card.prompt != (prompt := prompt_of(data)):
+        advice = f" Write the traces with init={model}." if kind_of(data) == "traces" else ""
+        raise UserError(f"{data} has prompt={prompt}, but {model} reads a {card.prompt}.{advice}")
 
 
 def read_card(folder: Path, step: int | None = None) -> ModelCard:

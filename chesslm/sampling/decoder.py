@@ -113,10 +113,15 @@ def decoder_for(model: Transformer, runtime: Runtime, needed: Capacity, most_pag
         capacity = needed
         release()
     if not _kept:
-        # Room to spare, since the next wave's prompts may be a little longer.
-        pages = max(capacity.pages, min(needed.pages * 5 // 4, most_pages))
-        row_pages = max(capacity.row_pages, 2 * needed.row_pages)
-        _kept.append(Decoder(model, runtime, capacity._replace(pages=pages, row_pages=row_pages)))
+        # Room to spare, since the next wave may be a little larger, and its graphs are dear.
+        roomy = Capacity(
+            pages=min(needed.pages * 5 // 4, most_pages),
+            rows=_padded(needed.rows),
+            row_pages=2 * needed.row_pages,
+            rollouts=_padded(needed.rollouts),
+            max_tokens=needed.max_tokens * 5 // 4,
+        )
+        _kept.append(Decoder(model, runtime, Capacity(*map(max, capacity, roomy))))
     _kept[0].load_weights(model)
     return _kept[0]
 

@@ -3,7 +3,7 @@
 Nothing here reads today's defaults, so changing one cannot change what a stored folder means.
 A new key needs an entry in `old_defaults.yaml`, with the value that gives the old behaviour.
 
-Version 1 is release 0.1.0's, and version 2 is release 0.2.0's. Version 3 is in no release.
+Version 1 is release 0.1.0's, and version 2 is release 0.2.0's. Versions 3 and 4 are in no release.
 """
 
 import functools
@@ -15,7 +15,7 @@ from typing import Any
 import yaml
 
 Stored = dict[str, Any]
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 # What only a folder that already has it may go on with.
 RETIRED_PRESETS = ("quick", "laptop", "reflection", "skills")
@@ -50,6 +50,8 @@ def _old_defaults() -> dict[str, Stored]:
 
 def _whole(command: str, keys: Stored) -> Stored:
     keys = _old_defaults().get(command, {}) | keys
+    if keys.get("fetch_missing") is False:  # it fetched all the same, if there was no history=
+        keys["fetch_missing"] = None
     return keys | {key: keys[key] or 0 for key in _NULL_MEANT_ZERO if key in keys}
 
 
@@ -59,11 +61,13 @@ def config(stored: Stored, manifest: Mapping[str, Any]) -> Stored:
     if version == FORMAT_VERSION:
         return stored
     keys = _whole(kind, _GRPO | stored if kind == "rl" else stored)
-    if kind == "pretrain" and manifest["inputs"]["init"]:  # a branch did not take its trunk's
+    # A branch did not take its trunk's.
+    if kind == "pretrain" and manifest["inputs"]["init"] and version < 4:
         keys["warmup_tokens"] = keys["warmup_tokens"] or 0
     if kind != "study":
         return keys
     keys |= {section: _whole(command, keys[section]) for section, command in _SECTIONS.items()}
+    del keys["corpus"]["prompt"]  # a study sets it
     keys["pick_rates"] = {"pretrain": [], "widen": 0} | keys["pick_rates"]
     if version == 1:  # null leaves them to the algorithm, so that another can be swept
         keys["rl"] |= {key: None for key, value in _GRPO.items() if keys["rl"][key] == value}
@@ -81,10 +85,12 @@ def result(stored: Stored, manifest: Mapping[str, Any]) -> Stored:
     if manifest["format_version"] == FORMAT_VERSION:
         return stored
     kind, settings = manifest["kind"], manifest["settings"]
-    if kind in _RECIPE_KEYS:
+    if kind in _RECIPE_KEYS and "recipe" not in stored:
         stored = {"recipe": _recipe(kind, settings, stored)} | stored
+    if kind == "games":
+        return {"prompt": "history"} | stored
     if kind == "pretrain":
-        return {"lr": settings["lr"], "trouble": {}} | stored
+        return {"lr": settings["lr"], "trouble": {}, "prompt": "history"} | stored
     if kind == "sft":
         return {"trouble": {}} | stored
     if kind == "study":
@@ -93,7 +99,7 @@ def result(stored: Stored, manifest: Mapping[str, Any]) -> Stored:
         limit = {"max_new_tokens": settings["max_new_tokens"]}
         return {"trouble": {}} | stored | {"curve": [limit | each for each in stored["curve"]]}
     if kind == "traces":
-        return _with_domain(stored)
+        return {"prompt": "history", "new_tokens": []} | _with_domain(stored)
     if kind == "fit":
         return {"margin": 0.02, "questions": {}} | stored
     return stored

@@ -10,6 +10,8 @@ _hardware: &hardware
   micro_tokens: null
   cache_tokens: null
 games:
+  prompt: null
+  columns: {}
   input: []
   column: null
   source: null
@@ -38,6 +40,10 @@ games:
   workers: null
   seed: 0
 puzzles:
+  columns: {}
+  generated: 0
+  min_pieces: 4
+  max_pieces: 7
   input: null
   source: null
   test: null
@@ -167,6 +173,11 @@ sft:
   fsdp: false
 rl:
   <<: *hardware
+  sampler: uniform
+  source: null
+  min_rating: null
+  max_rating: null
+  max_plies: null
   momentum: 0.95
   grad_clip: 1.0
   seed: 0
@@ -278,6 +289,7 @@ import:
   context: 1024
 study:  # only the keys that 0.1.0 lacked: a study's folder holds the others
   preset: null
+  prompt: history
   target_losses: []
   independent_seeds: false
   margin: null

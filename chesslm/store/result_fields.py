@@ -7,6 +7,7 @@ from typing import Any, NotRequired, TypedDict
 class CorpusResult(TypedDict):
     train: int  # sequences; likewise for any other split
     train_tokens: int
+    prompt: NotRequired[str]  # in a domain that has more than one
     synthetic: bool
     excluded: list[str]  # digests of the problem sets whose val and test splits it is clear of
 
@@ -45,6 +46,8 @@ class TracesResult(TypedDict):
     format: str
     domain: str
     style: str
+    prompt: str
+    new_tokens: list[str]
     hold_out: list[str]
     synthetic: bool
 

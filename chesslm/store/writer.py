@@ -45,8 +45,18 @@ from chesslm.utils.errors import Interrupted, UserError
 
 # Scratch space for resuming. Like the names beside it, it is no part of a folder's digest.
 _STATE = "state"
-_LOGS = {METRICS, ROLLOUTS, PROFILE, FAILURE, "wandb"}
-_BOOKKEEPING = {CONFIG, RECIPE, MANIFEST, RESULT, LOCK, *_LOGS}
+_BOOKKEEPING = {
+    CONFIG,
+    RECIPE,
+    MANIFEST,
+    RESULT,
+    LOCK,
+    METRICS,
+    ROLLOUTS,
+    PROFILE,
+    FAILURE,
+    "wandb",
+}
 
 S = TypeVar("S", bound=WriterSettings)
 log = logging.getLogger(__name__)

@@ -9,13 +9,16 @@ import numpy as np
 from chesslm import stages
 from chesslm.model import recipe
 from chesslm.model.sizes import SIZES, Architecture, forward_flops, training_flops
-from chesslm.store.contract import SUMMARIES
+from chesslm.store.contract import RECIPE, SUMMARIES
+from chesslm.store.writer import holds_data
 from chesslm.study.graph import Graph
 from chesslm.study.node import Node
-from chesslm.study.slurm.site import Resources, read_site, resources_of
+from chesslm.study.slurm.site import Resources, Site, resources_of
 from chesslm.tasks.domain import Workload
 from chesslm.tasks.settings import TracesSettings
+from chesslm.train.chosen import as_recipe
 from chesslm.train.settings import RlSettings
+from chesslm.utils import files
 
 # Guesses, where the true figure is not known until the data exist.
 _PUZZLES_IN_A_SPLIT = 3000
@@ -40,15 +43,9 @@ class Cost(NamedTuple):
         return self._replace(**{x: getattr(self, x) + getattr(other, x) for x in amounts})
 
 
-def estimate(graph: Graph) -> dict[str, Cost]:
-    estimator = Estimator(graph)
-    return {name: estimator.cost(node) for name, node in graph.nodes.items()}
-
-
 class Estimator:
-    def __init__(self, graph: Graph) -> None:
-        self.graph, self.vocab_size = graph, graph.data.vocab_size()
-        self.site = read_site(graph.settings.site) if graph.settings.site else None
+    def __init__(self, graph: Graph, site: Site | None = None) -> None:
+        self.graph, self.site, self.vocab_size = graph, site, graph.data.vocab_size()
 
     def cost(self, node: Node) -> Cost:
         own, data = node.settings, self.graph.data
@@ -72,7 +69,10 @@ class Estimator:
         if node.command == "rates" and own.puzzles is None:  # it only reads its trials' losses
             return Cost()
         work = self.workload(node)
-        if node.command == "traces" and not own.init:
+        if node.command == "traces" and self.graph.domain.trace_format(own.format).init in (
+            None,
+            "tokenizer",
+        ):
             return Cost(cpu_seconds=work.examples * _TRACE_SECONDS)
         if node.command == "traces":
             return _sampling(shape, work, work.examples, 2)
@@ -91,6 +91,9 @@ class Estimator:
 
     def recipe(self, node: Node, gpus: int | None = None) -> recipe.Recipe:
         """Of a training node. SFT's rests on the guessed length of the traces."""
+        folder = self.graph.out / node.name
+        if (folder / RECIPE).is_file() and holds_data(folder):  # it has begun, and keeps its own
+            return as_recipe(node.settings, files.read_json(folder / RECIPE))
         shape, gpus = self.shape_of(node), self.resources(node).all_gpus if gpus is None else gpus
         if node.command != "sft":
             return node.settings.recipe(shape, gpus)

@@ -50,13 +50,14 @@ def warn_if_corpus_is_small(graph: Graph) -> None:
 
 def print_plan(graph: Graph, pending: Collection[str]) -> None:
     settings, timing = graph.settings, Timing(graph.settings.doctor)
-    plans = plan_nodes(graph, timing, pending)
+    estimator = costs.Estimator(graph, read_site(settings.site) if settings.site else None)
+    plans = plan_nodes(estimator, timing, pending)
     if settings.show_commands:
         for name, node in graph.nodes.items():
             after = f", after {', '.join(node.after)}" if 0 < len(node.after) < 8 else ""
             print(f"# {name}{after}\n{node.command_line()}")
     header = ["stage", "size", "tuned for", "device", "recipe", *[""] * 4]
-    print_columns([header, *map(list, dict.fromkeys(map(tuple, _recipe_rows(graph))))])
+    print_columns([header, *map(list, dict.fromkeys(map(tuple, _recipe_rows(estimator))))])
     print()
     groups: dict[tuple[str, str], list[NodePlan]] = defaultdict(list)
     for plan in plans:
@@ -74,9 +75,8 @@ def print_plan(graph: Graph, pending: Collection[str]) -> None:
         print(f"Times are from what doctor measured on: {timing.device}.")
     else:
         print("Times are from a model of an H100 that has not been checked on one: give doctor=.")
-    if settings.site:
-        site = read_site(settings.site)
-        hours = _rounded(wall_hours(plans, site, site.max_gpus or math.inf))
+    if site := estimator.site:
+        hours = _rounded(wall_hours(plans, site))
         gpus = f"max_gpus={site.max_gpus}" if site.max_gpus else "no max_gpus in the site file"
         print(f"Wall time: {hours} hours with {gpus}, if no job waits in the queue.")
     else:
@@ -92,11 +92,11 @@ def print_plan(graph: Graph, pending: Collection[str]) -> None:
 
 
 def plan_nodes(
-    graph: Graph, timing: Timing, pending: Collection[str] | None = None
+    estimator: costs.Estimator, timing: Timing, pending: Collection[str] | None = None
 ) -> list[NodePlan]:
     """The pending nodes, or all."""
-    estimator, plans = costs.Estimator(graph), []
-    for name, node in graph.nodes.items():
+    plans = []
+    for name, node in estimator.graph.nodes.items():
         if pending is None or name in pending:
             cost, wanted = estimator.cost(node), estimator.resources(node)
             seconds = timing.seconds(node.command, cost, wanted.all_gpus)
@@ -104,15 +104,15 @@ def plan_nodes(
     return plans
 
 
-def wall_hours(plans: Sequence[NodePlan], site: Site, max_gpus: float = math.inf) -> float:
+def wall_hours(plans: Sequence[NodePlan], site: Site) -> float:
     jobs = packing.pack_jobs([plan.node for plan in plans], site)
     seconds = {plan.node.name: plan.seconds for plan in plans}
-    return packing.wall_seconds(jobs, seconds, max_gpus) / _HOUR
+    return packing.wall_seconds(jobs, seconds, site.max_gpus or math.inf) / _HOUR
 
 
-def _recipe_rows(graph: Graph) -> Iterator[list[str]]:
+def _recipe_rows(estimator: costs.Estimator) -> Iterator[list[str]]:
     """Each different recipe, by stage and size. Without a site file, the device is open."""
-    estimator = costs.Estimator(graph)
+    graph = estimator.graph
     for stage in ("pretrain", "sft", "rl"):
         nodes = [node for node in graph.nodes.values() if node.command == stage]
         for node in sorted(nodes, key=lambda node: SIZES[str(node.size)].params):

@@ -114,7 +114,8 @@ def _launch(graph: Graph, reused: dict[str, Path], stale: list[str]) -> Result |
         launcher.launch(graph.out, pending, retried, read_site(settings.site))
         return None
     jobs.ledger_path(graph.out).unlink(missing_ok=True)
-    flops = {name: cost.flops for name, cost in costs.estimate(graph).items()}
+    estimator = costs.Estimator(graph)
+    flops = {name: estimator.cost(node).flops for name, node in graph.nodes.items()}
     if failed := run_locally(pending, flops, graph.out, settings.workers):
         lines = [
             f"  {node.name}: {cause_of_failure(graph.out, node.name)}\n"

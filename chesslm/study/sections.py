@@ -11,6 +11,7 @@ from chesslm.utils.errors import UserError
 
 _STAGES = ("pretrain", "traces", "sft", "rl", "eval", "analyze")
 _SET_BY_THE_STUDY = {
+    "corpus": ("out", "seed", "prompt"),
     "pretrain": (
         "out",
         "seed",
@@ -31,6 +32,7 @@ _SET_BY_THE_STUDY = {
 # The study's own key for some of those.
 _INSTEAD = {
     "seed": "seed",
+    "prompt": "prompt",
     "split": "split",
     "model": "sizes",
     "tokens": "budgets",

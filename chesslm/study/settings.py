@@ -16,6 +16,7 @@ from chesslm.config.fields import (
     Natural,
     OptionalInput,
     Positive,
+    Prompt,
     Settings,
     WriterSettings,
     as_list,
@@ -54,6 +55,7 @@ class StudySettings(WriterSettings):
 
     preset: str | None = None  # the one that it began with
     task: str
+    prompt: Prompt
     games: OptionalInput
     puzzles: OptionalInput
     test_puzzles: OptionalInput
@@ -103,7 +105,9 @@ class StudySettings(WriterSettings):
         names = [str(name).lower() for name in as_list(keys["sizes"])]
         sizes = [SIZES[name].params for name in names if name in SIZES]
         return keys | {
-            "traces": recipe.with_tree(keys["traces"], min(sizes, default=math.inf)),
+            "traces": recipe.with_traces(
+                keys["traces"], min(sizes, default=math.inf), keys["prompt"]
+            ),
             "trunks_tuned_for": keys["trunks_tuned_for"] or _middle_budget(keys),
         }
 

@@ -124,7 +124,7 @@ class StageNodes:
             name, init = run.name(run.length, *PRETRAINING, "traces"), self.pretrained(run)
         elif needed == "tokenizer" and run.imported:  # it has a prompt of its own
             name, init = run.name("", "traces"), self.pretrained(run)
-        elif needed == "tokenizer":
+        elif needed == "tokenizer" or (not needed and settings.prompt == "position"):
             init = self.data.corpus
         elif needed == "proposer":
             init = self.nodes.add(

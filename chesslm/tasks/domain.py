@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from chesslm.config.command import Command
-from chesslm.config.fields import Keys
+from chesslm.config.fields import Keys, Prompt
 from chesslm.data.shards import Corpus
 from chesslm.data.vocabulary import Vocabulary
 from chesslm.model.card import ModelCard
@@ -48,8 +48,9 @@ class TraceFormat:
     task: Callable[..., Task]
     usage: str  # for an exported model's card: how to prompt it, and what it writes
     init: Init | None = None
-    # For `traces input=`: from that path and the problems' folder, to problems and their traces.
-    read: Callable[[Path, Path], Iterable[tuple[Problem, Response]]] | None = None
+    # For `traces input=`: from that path, the problems' folder and the prompt, to
+    # problems and their traces.
+    read: Callable[[Path, Path, Prompt], Iterable[tuple[Problem, Response]]] | None = None
 
 
 class Analysis(NamedTuple):
@@ -106,6 +107,9 @@ class Domain(ABC):
     formats: Sequence[TraceFormat]  # the choices of `traces format=`
     pretrained_format: TraceFormat  # how a model answers before any tuning
     users_format: TraceFormat | None = None  # what a `format=module:function` writes, if it may
+    users_token_format: TraceFormat | None = None  # the same, for one that returns pieces
+    # The prompts that it has, each with a line for an exported model's card.
+    prompt_usage: Mapping[str, str] = {"history": ""}
     # The name of each token, from <bos>, <eos> and <unk> on, if they are a fixed list.
     token_names: Sequence[str] = ()
     # Whether the corpus command cuts documents to a context, which pretraining must then match.
@@ -140,9 +144,9 @@ class Domain(ABC):
         """A stored response, for the report and `show`. The problem or style may be unknown."""
         return Explanation("", response, _REASONS[stop])
 
-    def problem_in(self, prompt: str) -> Problem | None:
-        """Enough of a problem to draw it, for a run whose problems are no longer to be found."""
-        return None
+    def problem_in(self, prompt: str, stored: Problem | None = None) -> Problem | None:
+        """The problem as a prompt shows it: an image of the stored one, or enough to draw it."""
+        return stored
 
     def workload(self, traces: TracesSettings, problem_keys: Keys) -> Workload:
         """A guess, for a dry run."""
@@ -178,7 +182,8 @@ class Domain(ABC):
 
     @property
     def styles(self) -> dict[str, TraceFormat]:
-        return {each.name: each for each in (self.pretrained_format, *self.formats)}
+        formats = (self.pretrained_format, *self.formats, self.users_token_format)
+        return {each.name: each for each in formats if each}
 
     def trace_format(self, name: str) -> TraceFormat:
         """What `traces format=` names."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from chesslm.model.activations import activations
 from chesslm.model.batch import Batch, Group
 from chesslm.model.card import read_card
 from chesslm.model.runtime import Runtime
@@ -24,6 +25,7 @@ class LoadedModel:
         self._name = f"{folder}" if step is None else f"{folder} at step {step}"
         self._loaded: tuple[Path, str] | None = None
         self._limit = 0  # of a response to the loaded puzzles
+        self.module: torch.nn.Module = self._policy.model
         self.card = self._policy.card.to_json() | {"vocabulary": None}
 
     def __repr__(self) -> str:
@@ -66,8 +68,19 @@ class LoadedModel:
         if not isinstance(text, Sequence) or not all(isinstance(part, str) for part in text):
             raise ValueError("Give a text, or one rollout from attempt.")
         whole = text if isinstance(text, str) else " ".join(text)
-        first, *rest = self._domain.encode(whole, card.vocabulary)
-        return TokenLogprobs(self._score([first], rest) if rest else [])
+        given, scored = self._encode(whole)
+        return TokenLogprobs(self._score(given, scored) if scored else [])
+
+    def activations(self, text: str, /) -> torch.Tensor:
+        """(layers + 1, tokens, width): the embedding of each token, and each block's output."""
+        given, scored = self._encode(text)
+        reading = [*given, *scored], range(len(given), len(given) + len(scored))
+        return activations(self._policy.model, self._policy.runtime, [reading])
+
+    def _encode(self, text: str) -> tuple[Sequence[int], Sequence[int]]:
+        """What the model is given, and the tokens that it has to predict."""
+        first, *rest = self._domain.encode(text, self._policy.card.vocabulary)
+        return [first], rest
 
     def _score(self, prompt: Sequence[int], response: Sequence[int]) -> list[TokenLogprob]:
         policy = self._policy

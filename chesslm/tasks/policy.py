@@ -22,6 +22,7 @@ from chesslm.tasks.protocol import Outcome, Problem, Task
 from chesslm.tasks.rewards import Episode
 from chesslm.utils import ranks
 from chesslm.utils.errors import UserError
+from chesslm.utils.progress import progress_options
 from chesslm.utils.seeds import seed_of
 
 log = logging.getLogger(__name__)
@@ -61,7 +62,7 @@ class Caveats(TypedDict):
 def task_of(card: ModelCard) -> Task:
     """The task, in the style that this model answers in."""
     task = domains.get(card.domain).styles[card.style].task(card.vocabulary, card.held_out)
-    task.has_bos = card.bos
+    task.has_bos, task.reads, task.new_tokens = card.bos, card.prompt, card.new_tokens
     return task
 
 
@@ -173,7 +174,9 @@ class Policy:
 
 def in_chunks(items: Sequence[T], purpose: str) -> Iterator[Sequence[T]]:
     """As many problems at a time as are worth sampling together, with a progress bar."""
-    with tqdm(total=len(items), desc=purpose, unit="puzzle", leave=False, disable=None) as bar:
+    with tqdm(
+        total=len(items), desc=purpose, unit="puzzle", leave=False, **progress_options()
+    ) as bar:
         for start in range(0, len(items), _PROBLEMS_AT_ONCE):
             yield (chunk := items[start : start + _PROBLEMS_AT_ONCE])
             bar.update(len(chunk))

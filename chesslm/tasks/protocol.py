@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, TypedDict
 
 import numpy as np
 
+from chesslm.config.fields import Prompt
 from chesslm.data.vocabulary import Vocabulary
 from chesslm.tasks.settings import TracesSettings
 
@@ -34,6 +35,13 @@ class Answers(NamedTuple):
     given: str = ""  # the little that such a player is told, such as which side it plays
 
 
+class Difficulty(NamedTuple):
+    """NaN where a problem has none."""
+
+    rating: float = math.nan
+    plies: float = math.nan  # of its solution
+
+
 class Likelihood(TypedDict, total=False):
     """What the model's probabilities say about one problem."""
 
@@ -47,7 +55,10 @@ class Task(ABC):
 
     vocab_size: int
     pause_tokens: Collection[int]  # after sampling one of these, the environment has a turn
-    has_bos = True  # whether a prompt begins with <bos>; a model's card may say otherwise
+    # A model's card may say otherwise of these.
+    has_bos = True  # whether a prompt begins with <bos>
+    reads: Prompt = "history"
+    new_tokens: Sequence[str] = ()  # that a user's trace format has added
 
     def __init__(self, vocabulary: Vocabulary | None = None, held_out: Sequence[str] = ()) -> None:
         self.vocabulary = vocabulary  # the model's stored tokenizer, if it has one
@@ -75,6 +86,26 @@ class Task(ABC):
     @abstractmethod
     def decode(self, ids: Sequence[int]) -> str: ...
 
+    @property
+    def all_tokens(self) -> int:
+        """The size of the vocabulary, with any `new_tokens`."""
+        return self.vocab_size
+
+    def can_read(self, problem: Problem) -> bool:
+        """Whether there is a prompt for it. `load` leaves out the others."""
+        return True
+
+    def images(self, problem: Problem) -> list[Problem]:
+        """The forms in which a problem is trained on, all as hard as each other."""
+        return [problem]
+
+    def statements(self, problem: Problem, response: Sequence[int]) -> list[bool]:
+        """For each statement of a response's trace that can be checked, whether it is true."""
+        return []
+
+    def difficulty(self, problem: Problem) -> Difficulty:
+        return Difficulty()
+
     def answer_tokens(self, problem: Problem) -> int:
         """The length of a right response that does no thinking. Token limits leave room for it."""
         return 1
@@ -93,6 +124,10 @@ class Task(ABC):
 
     def read_trace(self, problem: Problem, text: str) -> Response:
         """The worked solution that a user's format has written, if the domain takes any."""
+        raise NotImplementedError
+
+    def read_pieces(self, problem: Problem, pieces: list[tuple[str, bool]]) -> Response:
+        """The same for pieces of text, each with whether it is trained on. It may add tokens."""
         raise NotImplementedError
 
     def answers(self, problem: Problem) -> Answers | None:

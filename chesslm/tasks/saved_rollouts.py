@@ -64,7 +64,7 @@ def _group(
     domain: Domain, style: str, problem: Problem | None, lines: list[dict[str, Any]]
 ) -> SavedGroup:
     first = lines[0]
-    problem = problem or domain.problem_in(first["prompt"])
+    problem = domain.problem_in(first["prompt"], problem)
     drawing = domain.draw(problem) if problem else Drawing(first["prompt"])
     alike = Counter((x["response"], x["stop"], x["reward"], x["advantage"]) for x in lines)
     rollouts = [

@@ -17,9 +17,9 @@ from chesslm.config.fields import (
     TrackedSettings,
 )
 from chesslm.model import recipe
-from chesslm.model.card import read_card
+from chesslm.model.card import prompt_of, read_card
 from chesslm.model.settings import RuntimeSettings
-from chesslm.store.contract import CARD
+from chesslm.store.contract import CARD, is_done
 
 
 class TracesSettings(TrackedSettings, RuntimeSettings):
@@ -40,10 +40,11 @@ class TracesSettings(TrackedSettings, RuntimeSettings):
 
     @classmethod
     def filled_in(cls, keys: Keys) -> Keys:
-        """A tree is as large as `init` could learn."""
+        """The format suits what `init` reads, and a tree is as large as it could learn."""
         init = Path(str(keys["init"])).expanduser()
-        is_model = (init / CARD).is_file() and None in keys.values()
-        return recipe.with_tree(keys, read_card(init).pretraining.params if is_model else 0)
+        is_known = None in keys.values() and ((init / CARD).is_file() or is_done(init))
+        params = read_card(init).pretraining.params if is_known and (init / CARD).is_file() else 0
+        return recipe.with_traces(keys, params, prompt_of(init) if is_known else "history")
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:

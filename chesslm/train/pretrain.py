@@ -10,11 +10,18 @@ from typing import Any
 import torch
 
 from chesslm.config.fields import as_list
-from chesslm.data.shards import Corpus, vocab_size_of
+from chesslm.data.shards import Corpus, prompt_end_of, vocab_size_of
 from chesslm.data.vocabulary import read_vocabulary
-from chesslm.eval.loss import mean_loss, validation_losses, validation_rows
+from chesslm.eval.loss import mean_loss, scored_parts, validation_losses, validation_rows
 from chesslm.model.batch import Batch, pack_rows
-from chesslm.model.card import ModelCard, Pretraining, ReadingPlace, read_card
+from chesslm.model.card import (
+    ModelCard,
+    Pretraining,
+    ReadingPlace,
+    check_reads,
+    prompt_of,
+    read_card,
+)
 from chesslm.model.recipe import Recipe, busy_tokens
 from chesslm.model.runtime import Runtime
 from chesslm.model.sizes import DEFAULT_SIZE, Architecture, training_flops
@@ -52,7 +59,8 @@ log = logging.getLogger(__name__)
 
 def pretrain(settings: PretrainSettings, folder: Folder) -> Result:
     if settings.target_loss:
-        result = train_to_target(settings, _recipe(settings, folder), folder, train_on_budget)
+        recipe = _recipe(settings, folder, Runtime(settings).gpus)
+        result = train_to_target(settings, recipe, folder, train_on_budget)
     else:
         result = train_on_budget(settings, folder)
     result["trouble"] |= rate_trouble(settings)
@@ -63,7 +71,8 @@ def pretrain(settings: PretrainSettings, folder: Folder) -> Result:
 
 def train_on_budget(settings: PretrainSettings, folder: Folder) -> Result:
     data = domains.corpus_result(settings.games)
-    runtime, recipe = Runtime(settings), _recipe(settings, folder)
+    runtime = Runtime(settings)
+    recipe, prompt_end = _recipe(settings, folder, runtime.gpus), prompt_end_of(settings.games)
     val_rows = validation_rows(settings.games, settings.val_tokens)
     corpus = Corpus(settings.games, "train")
     learner, parent = _starting_point(settings, recipe, runtime, corpus)
@@ -96,17 +105,19 @@ def train_on_budget(settings: PretrainSettings, folder: Folder) -> Result:
 
     def batch_at(step: int) -> tuple[list[Batch], int]:
         step = 0 if settings.overfit else step
-        batches = pack_rows(loader.rows(step), learner.micro_tokens, runtime.is_gpu)
+        batches = pack_rows(loader.rows(step), learner.micro_tokens, runtime.is_gpu, prompt_end)
         return batches, loader.targets(step)
 
     def take_step(step: int) -> Metrics:
         before, after = (start + bound for bound in loader.bounds[step : step + 2])
         lr = recipe.lr * lr_share(settings, recipe.warmup, start, (before + after) / 2)
         batches, count = fetch(step)
+        if prompt_end is not None:  # prompts count as tokens read, but are no targets
+            count = max(1, sum(ranks.gather(sum(batch.outputs for batch in batches))))
         metrics = next_token_update(learner, batches, count, lr) | {"tokens": after}
         if (step + 1) % eval_every == 0 or step + 1 == loader.steps:
             started = time.monotonic()
-            metrics["val_loss"] = mean_loss(learner.trained_model(), runtime, val_rows)
+            metrics["val_loss"] = mean_loss(learner.trained_model(), runtime, val_rows, prompt_end)
             if not math.isfinite(metrics["val_loss"]):  # this step's update overflowed
                 raise Diverged(f"Training diverged: {metrics}. Try a lower lr=, with a new out=.")
             totals["val_seconds"] += time.monotonic() - started
@@ -146,9 +157,11 @@ def train_on_budget(settings: PretrainSettings, folder: Folder) -> Result:
     assert pretraining.val_loss is not None
     losses = [line["loss"] for line in read_metrics(folder.path)]
     all_steps = settings.tokens / recipe.batch
-    cause = find_divergence(pretraining.val_loss, val_rows, corpus.vocab_size, all_steps, losses)
+    scored = scored_parts(val_rows, prompt_end)
+    cause = find_divergence(pretraining.val_loss, scored, corpus.vocab_size, all_steps, losses)
     advice = "Pretraining has diverged or learnt nothing. Try a lower lr=, or more tokens=."
     return pretraining.to_json() | {
+        "prompt": card.prompt,
         "lr": recipe.lr,
         "recipe": as_keys(settings, recipe),
         "trouble": {"diverged": f"{cause} {advice}"} if cause else {},
@@ -193,10 +206,9 @@ def _origins(corpus: Path) -> list[str]:
     return names or [corpus.resolve().name]
 
 
-def _recipe(settings: PretrainSettings, folder: Folder) -> Recipe:
+def _recipe(settings: PretrainSettings, folder: Folder, gpus: int) -> Recipe:
     """A branch goes on as its trunk went, unless it has another optimizer."""
-    trunk, gpus = settings.init, Runtime(settings).gpus
-    if not trunk:
+    if not (trunk := settings.init):
         return settled(folder, settings, settings.recipe(_new_shape(settings), gpus))
     usual, card = as_recipe(settings, read_result(trunk, "pretrain")["recipe"]), read_card(trunk)
     if card.optimizer != settings.optimizer:
@@ -212,13 +224,15 @@ def _starting_point(
     settings: PretrainSettings, recipe: Recipe, runtime: Runtime, corpus: Corpus
 ) -> tuple[Learner, ModelCard]:
     domain, vocabulary = domains.of_corpus(settings.games), read_vocabulary(settings.games)
-    if domain.corpus_is_cut_to_context and (longest := corpus.lengths.max() - 1) > settings.context:
+    prompt, longest = prompt_of(settings.games), int(corpus.lengths.max(initial=0)) - 1
+    if (domain.corpus_is_cut_to_context or prompt == "position") and longest > settings.context:
         # Their ends would be scored at positions that were never trained on.
         raise UserError(f"{settings.games} has pieces of {longest} tokens: raise context= to that.")
+    if prompt == "position" and settings.packing != "games":
+        raise UserError(f"{settings.games} has prompt=position, which needs packing=games.")
     if settings.init:
         learner, card = _trunk(settings, settings.init, recipe, runtime)
-        if (card.domain, card.vocabulary) != (domain.name, vocabulary):
-            raise UserError(f"{settings.games} is not in the tokens of {settings.init}.")
+        check_reads(card, settings.init, domain.name, settings.games)
         return learner, card
 
     shape = _new_shape(settings)
@@ -229,6 +243,7 @@ def _starting_point(
     untrained = ModelCard(
         domain=domain.name,
         style=domain.pretrained_format.name,
+        prompt=prompt,
         architecture=shape,
         vocabulary=vocabulary,
         pretraining=Pretraining(model=size, params=shape.params, tokens=0, flops=0),

@@ -187,6 +187,11 @@ class RlSettings(TrainSettings):
     steps: Annotated[Count, GROWS]
     max_rollouts: Count | None
     prompts: Count | None
+    sampler: Function
+    source: str | None
+    min_rating: Natural | None
+    max_rating: Natural | None
+    max_plies: Count | None
     hold_out: Combinations
     group_size: Annotated[int, Field(ge=2)]
     temperature: Temperature
@@ -241,12 +246,16 @@ class RlSettings(TrainSettings):
     def recipe(self, shape: Architecture, gpus: int) -> Recipe:
         return self.over(recipe.rl(shape, self.optimizer, gpus, self.prompts))
 
+    @property
+    def upper_clip(self) -> float:
+        return self.clip_high or self.clip
+
     def clip_range(self) -> tuple[float, float]:
-        return 1 - self.clip, 1 + (self.clip_high or self.clip)
+        return 1 - self.clip, 1 + self.upper_clip
 
     def needs_exact_ratio(self) -> bool:
         """Whether rounding to bf16 could decide which ratios are clipped, as it would for GSPO."""
-        is_narrow = min(self.clip, self.clip_high or self.clip) < _BF16_RATIO_NOISE
+        is_narrow = min(self.clip, self.upper_clip) < _BF16_RATIO_NOISE
         return is_narrow and self.updates * self.mini_batches > 1
 
     def learns_without_advantage(self) -> bool:

@@ -9,9 +9,8 @@ import torch
 from torch import Tensor
 
 from chesslm.data.trace_store import ExampleArrays, StoredExamples
-from chesslm.data.vocabulary import read_vocabulary
 from chesslm.model.batch import Batch, Group, within_budget
-from chesslm.model.card import SftSpent, read_card
+from chesslm.model.card import SftSpent, check_reads
 from chesslm.model.runtime import Runtime
 from chesslm.model.sizes import training_flops
 from chesslm.model.weights import save_model
@@ -50,19 +49,22 @@ def finetune(settings: SftSettings, folder: Folder) -> SftResult:
     kept = np.flatnonzero(stored.lengths <= settings.context)
     if not len(kept):
         raise UserError(f"Every trace is longer than context={settings.context}.")
-    shape, length = read_card(settings.init).architecture, float(stored.lengths[kept].mean())
-    recipe = settled(folder, settings, settings.recipe(shape, len(kept), length, runtime.gpus))
+    model, card = load_model(settings.init, runtime)
+    check_reads(card, settings.init, traces["domain"], settings.traces)
+    if card.new_tokens and traces["new_tokens"][: len(card.new_tokens)] not in (
+        [],
+        card.new_tokens,
+    ):
+        raise UserError(f"{settings.init} has other tokens of its own. Give it to traces as init=.")
+    length = float(stored.lengths[kept].mean())
+    usual = settings.recipe(model.shape, len(kept), length, runtime.gpus)
+    recipe = settled(folder, settings, usual)
     order = TraceOrder(kept, stored.lengths - 1, recipe.batch, settings)
     steps, tokens = order.steps, order.tokens
 
-    model, card = load_model(settings.init, runtime)
-    if (card.domain, card.vocabulary) != (
-        traces["domain"],
-        read_vocabulary(settings.traces),
-    ):
-        raise UserError(f"{settings.traces} is not in the tokens of {settings.init}.")
     card = card.replace(
         style=traces["style"],
+        new_tokens=traces["new_tokens"] or card.new_tokens,
         synthetic=card.synthetic or traces["synthetic"],
         tuned_on=[*card.tuned_on, read_manifest(settings.traces)["inputs"]["puzzles"]],
         held_out=still_held_out(card, traces["hold_out"]),
@@ -74,7 +76,7 @@ def finetune(settings: SftSettings, folder: Folder) -> SftResult:
     torch.manual_seed(settings.seed)
     if not card.bos:  # the traces have it
         card = card.replace(bos=True)
-    model.grow_vocabulary(task_of(card).vocab_size, settings.new_token_spread)
+    model.grow_vocabulary(task_of(card).all_tokens, settings.new_token_spread)
     learner = Learner(model, runtime, settings, recipe)
 
     def micro_batches(step: int) -> list[WeightedBatch]:

@@ -1,12 +1,15 @@
 """`chesslm traces`: worked solutions of the training puzzles, for SFT. The task writes them."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any
 
 import pyarrow.compute as pc
+from tqdm import tqdm
 
 from chesslm.data.trace_store import Example, write_examples
 from chesslm.data.vocabulary import read_vocabulary, write_vocabulary
-from chesslm.model.card import MODEL_KINDS, read_card
+from chesslm.model.card import MODEL_KINDS, prompt_of, read_card
 from chesslm.store.contract import kind_of, read_result
 from chesslm.store.result_fields import TracesResult
 from chesslm.store.writer import Folder
@@ -17,6 +20,7 @@ from chesslm.tasks.protocol import Problem, Response, Task
 from chesslm.tasks.settings import TracesSettings
 from chesslm.utils import files, plugins
 from chesslm.utils.errors import UserError
+from chesslm.utils.progress import progress_options
 
 _PREVIEWS = 20
 _INITS = {
@@ -32,10 +36,21 @@ def write_traces(settings: TracesSettings, folder: Folder) -> TracesResult:
     _check_init(settings, domain, trace_format)
     vocabulary = read_vocabulary(settings.init) if settings.init else None
     task = trace_format.task(vocabulary, settings.hold_out)
-    problems, responses = (
-        _read(task, trace_format, settings) if settings.input else _made(task, settings)
-    )
-    table = write_examples(folder.path, _examples(task, problems, responses))
+    if settings.init:
+        task.reads = prompt_of(settings.init)
+    if settings.init and kind_of(settings.init) in MODEL_KINDS:
+        task.new_tokens = read_card(settings.init).new_tokens
+    if settings.input:
+        problems, responses = _read(task, trace_format, settings)
+    else:
+        chosen = _choose(task, task.load(settings.puzzles, "sft"), settings)
+        problems = [image for problem in chosen for image in task.images(problem)]
+        if "format" in settings.user_functions():
+            trace_format, responses = _users_traces(domain, task, problems, settings.format)
+        else:
+            responses = task.demonstrate(problems, settings)
+    shown = tqdm(responses, "traces", len(problems), leave=False, **progress_options())
+    table = write_examples(folder.path, _examples(task, problems, shown))
     write_vocabulary(folder.path, vocabulary)
     previews = [task.decode(e["prompt"] + e["response"]) for e in table[:_PREVIEWS].to_pylist()]
     files.write_text(folder.path / "preview.txt", "\n\n".join(previews) + "\n")
@@ -48,6 +63,8 @@ def write_traces(settings: TracesSettings, folder: Folder) -> TracesResult:
         "format": settings.format,
         "domain": domain.name,
         "style": trace_format.name,
+        "prompt": task.reads,
+        "new_tokens": list(task.new_tokens),
         "hold_out": settings.hold_out,
         "synthetic": read_result(settings.puzzles)["synthetic"],
     }
@@ -64,19 +81,12 @@ def _check_init(settings: TracesSettings, domain: Domain, trace_format: TraceFor
         raise UserError(f"format={settings.format} needs init=, {_INITS[needed]}.")
 
 
-def _made(task: Task, settings: TracesSettings) -> tuple[list[Problem], Iterable[Response]]:
-    problems = _choose(task, task.load(settings.puzzles, "sft"), settings)
-    if "format" in settings.user_functions():
-        return problems, _users_traces(task, problems, settings.format)
-    return problems, task.demonstrate(problems, settings)
-
-
 def _read(
     task: Task, trace_format: TraceFormat, settings: TracesSettings
 ) -> tuple[list[Problem], Iterable[Response]]:
     if not (trace_format.read and settings.input):
         raise UserError(f"input= cannot be read as format={settings.format}.")
-    found = list(trace_format.read(settings.input, settings.puzzles))
+    found = list(trace_format.read(settings.input, settings.puzzles, task.reads))
     responses = {id(problem): response for problem, response in found}  # one may have several
     problems = _choose(task, [problem for problem, _ in found], settings)
     return problems, (responses[id(problem)] for problem in problems)
@@ -90,15 +100,38 @@ def _choose(task: Task, problems: list[Problem], settings: TracesSettings) -> li
     return subset(problems, settings.examples)
 
 
-def _users_traces(task: Task, problems: list[Problem], name: str) -> Iterator[Response]:
+def _users_traces(
+    domain: Domain, task: Task, problems: list[Problem], name: str
+) -> tuple[TraceFormat, Iterator[Response]]:
+    """What the function returns for the first problem, text or pieces, settles the style."""
     write = plugins.choose("format", name)
-    for problem in problems:
-        if not isinstance(text := write(problem.record()), str):
-            raise UserError(f"format={name} must return text, and gave a {type(text).__name__}.")
+    first = write(problems[0].record())
+    in_pieces = domain.users_token_format if isinstance(first, list) else None
+
+    def response(problem: Problem, written: Any) -> Response:
         try:
-            yield task.read_trace(problem, text)
+            if in_pieces and isinstance(written, list):
+                return task.read_pieces(problem, list(map(_as_piece, written)))
+            if not in_pieces and isinstance(written, str):
+                return task.read_trace(problem, written)
         except ValueError as error:
             raise UserError(f"format={name}, on {problem.id}: {error}") from None
+        expected = "a list of pieces" if in_pieces else "text"
+        raise UserError(
+            f"format={name} must return {expected}, and gave a {type(written).__name__}."
+        )
+
+    later = (write(problem.record()) for problem in problems[1:])
+    return in_pieces or domain.trace_format(name), map(response, problems, chain([first], later))
+
+
+def _as_piece(piece: Any) -> tuple[str, bool]:
+    match piece:
+        case str():
+            return piece, True
+        case (str(text), bool(has_loss)):
+            return text, has_loss
+    raise ValueError(f"a piece is text, or (text, False) for no loss; not {piece!r}.")
 
 
 def _examples(

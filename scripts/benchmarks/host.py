@@ -88,7 +88,9 @@ class Step:
         groups = self.sample()
         sampled = clock()
         episodes = [group.episodes(self.policy.task) for group in groups]
-        reward_PG = torch.tensor([[functions.reward(x, rng) for x in row] for row in episodes])
+        reward_PG = torch.tensor(
+            [[functions.reward(x, rng, 0)[""] for x in row] for row in episodes]
+        )
         advantage_PG = objectives.standardised(reward_PG)
         step._describe(groups, reward_PG, advantage_PG)
         with (

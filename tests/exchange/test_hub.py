@@ -10,6 +10,7 @@ from chesslm.data.tables import read_table
 from chesslm.data.vocabulary import read_vocabulary
 from chesslm.domains.chess.puzzles.puzzle import load_puzzles
 from chesslm.domains.chess.rules import tokens
+from chesslm.domains.chess.rules.tokens import from_text
 from chesslm.domains.math.tokenizer import Tokenizer
 from chesslm.model import transformer
 from chesslm.model.batch import Batch, Group
@@ -18,7 +19,6 @@ from chesslm.sampling.sampler import Request, sample
 from chesslm.tasks.policy import Policy, Sampling
 from chesslm.utils.errors import UserError
 from chesslm.utils.files import read_json
-from tests.puzzles import from_text
 
 SHAPE = {
     "hidden_size": 32,

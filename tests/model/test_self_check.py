@@ -44,6 +44,15 @@ def replay_nothing(patch):
     patch.setattr(stand_ins.Graph, "replay", lambda graph: None)
 
 
+def replay_with_stale_keys(patch):
+    def replay(graph):
+        sound(graph)
+        decoder._kept[0].cache[0, 0] *= 0.5
+
+    sound = stand_ins.Graph.replay
+    patch.setattr(stand_ins.Graph, "replay", replay)
+
+
 def lack_triton(patch):
     patch.setitem(sys.modules, "chesslm.sampling.decode_kernel", None)
 
@@ -53,6 +62,7 @@ def lack_triton(patch):
     [
         (keep_one_rows_gradient_of_a_prefix, {"flash_attention": "error in the gradient"}),
         (replay_nothing, {"cuda_graphs": "add no tokens"}),
+        (replay_with_stale_keys, {"cuda_graphs": "error in the"}),
         (lack_triton, {"decode_kernel": "cannot run here", "cuda_graphs": "needs decode_kernel"}),
     ],
 )

@@ -6,12 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from chesslm.domains.chess.rules.tokens import from_text
 from chesslm.model.sizes import SIZES
 from chesslm.store.migrate import FORMAT_VERSION
 from chesslm.train.rl.trouble import trouble_in
 from chesslm.utils.files import write_json
 from tests.fit.planted import true_level, true_loss
-from tests.puzzles import from_text
 
 # The scholar's mate, and the fool's twice.
 PUZZLES = {

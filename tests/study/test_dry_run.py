@@ -8,6 +8,7 @@ import pytest
 from chesslm import cli, commands
 from chesslm.store.migrate import FORMAT_VERSION
 from chesslm.study import dry_run
+from chesslm.study.costs import Estimator
 from chesslm.study.graph import Graph
 from chesslm.study.slurm.site import Resources, read_site
 from chesslm.study.timing import Timing
@@ -43,7 +44,10 @@ def site(tmp_path):
 
 def test_hours_follow_from_the_measured_speed_and_the_sites_gpus(doctor, site):
     graph = Graph(commands.parse("study", [*ONE_RUN, f"site={site}"]))
-    plans = {plan.node.command: plan for plan in dry_run.plan_nodes(graph, Timing(doctor))}
+    plans = {
+        plan.node.command: plan
+        for plan in dry_run.plan_nodes(Estimator(graph, read_site(site)), Timing(doctor))
+    }
     assert plans["pretrain"].devices == 4 and plans["games"].devices == 0
     assert plans["pretrain"].seconds == pytest.approx(90 + FLOPS / 1e13 / (0.85 * 4))
     chain = [plans[stage] for stage in ("pretrain", "sft", "rl", "eval")]
@@ -55,7 +59,9 @@ def test_hours_follow_from_the_measured_speed_and_the_sites_gpus(doctor, site):
 def test_the_wall_time_allows_for_max_gpus(site, max_gpus, capsys):
     site.write_text(f"{site.read_text()}\nmax_gpus: {max_gpus}")
     words = ["sizes=[20m,50m]", "budgets=[1e10]", "seeds=8", *ONE_RUN[2:], f"site={site}"]
-    plans = dry_run.plan_nodes(Graph(commands.parse("study", words)), Timing(None))
+    plans = dry_run.plan_nodes(
+        Estimator(Graph(commands.parse("study", words)), read_site(site)), Timing(None)
+    )
     assert max(plan.devices for plan in plans) == min(4, max_gpus)
     cli.run(["study", *words, "dry_run=true"])
     hours = float(re.search(r"Wall time: ([\d.]+) hours with max_gpus", capsys.readouterr().out)[1])
@@ -67,7 +73,9 @@ def test_the_wall_time_allows_for_max_gpus(site, max_gpus, capsys):
 def test_every_stage_has_an_estimate(preset):
     def seconds(*words):
         graph = Graph(commands.parse("study", [f"study={preset}", "out=nowhere", *words]))
-        costs = {plan.node.name: plan.cost for plan in dry_run.plan_nodes(graph, Timing(None))}
+        costs = {
+            plan.node.name: plan.cost for plan in dry_run.plan_nodes(Estimator(graph), Timing(None))
+        }
         return {name: cost.cpu_seconds or cost.flops for name, cost in costs.items()}
 
     usual = seconds()

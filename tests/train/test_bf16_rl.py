@@ -23,8 +23,10 @@ ADVANTAGES = objectives.standardised(torch.tensor([[1.0, 0, 0, 1]] * 8))
 def updated(model, words, lr, change=lambda groups: groups):
     """The metrics of one step from these weights, its rollouts, and its last gradient."""
     given = f"init=. puzzles=. out=. grad_clip=1e9 max_new_tokens=12 {words}"
-    settings, model = commands.parse("rl", given.split()), copy.deepcopy(model)
-    learner = Learner(model, Runtime(settings), settings, settings.recipe(model.shape, 0))
+    settings = commands.parse("rl", given.split())
+    runtime = Runtime(settings)
+    model = copy.deepcopy(model).to(runtime.device)
+    learner = Learner(model, runtime, settings, settings.recipe(model.shape, 0))
     requests = [Request(list(range(i + 2, 3 * i + 5)), [()] * 4, (i,)) for i in range(8)]
     rollouts = sample(model, learner.runtime, requests, 12)
     groups = [RolloutGroup(None, r.prompt, g, []) for r, g in zip(requests, rollouts, strict=True)]

@@ -58,7 +58,8 @@ def on_two_ranks(script, folder, *arguments):
 
 
 @pytest.fixture(scope="module")
-def cases(games, pretrained, traces, finetuned, puzzles):
+def cases(chesslm, shared, games, pretrained, traces, finetuned, puzzles):
+    chesslm("games", input=games, prompt="position", out=shared / "positions")
     pretrain = f"pretrain games={games} model=100k tokens=3000 batch_tokens=600 micro_tokens=200"
     pretrain += " val_tokens=1500 lr=1e-3"
     sft = f"sft init={pretrained} traces={traces} epochs=1 batch_examples=5 context=80"
@@ -66,10 +67,11 @@ def cases(games, pretrained, traces, finetuned, puzzles):
     return {
         "pretrain": pretrain,
         "pretrain-fsdp": f"{pretrain} fsdp={HAS_FSDP_ON_A_CPU}",
+        "pretrain-position": f"{pretrain} games={shared / 'positions'}",
         "target": f"{pretrain} tokens=3e4 target_loss=3.4",
         "sft": sft,
         "sft-fsdp": f"{sft} fsdp={HAS_FSDP_ON_A_CPU}",
-        "rl": f"{rl} steps=10 prompts=3",
+        "rl": f"{rl} steps=10 prompts=3 sampler=adaptive",
         "rl-kl": f"{rl} steps=2 prompts=1 kl_coef=0.1",
         "rl-mixed": f"{rl} steps=3 prompts=4 algorithm=gspo dynamic_sampling=true mini_batches=2"
         " sampling_rounds=2 clip=0.2 clip_high=0.2 entropy_coef=0.01 full_lr_groups=2",

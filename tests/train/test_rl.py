@@ -9,6 +9,7 @@ import scipy.stats
 import torch
 
 from chesslm import commands
+from chesslm.domains.chess.rules.tokens import from_text
 from chesslm.model.huggingface import to_transformers
 from chesslm.model.runtime import Runtime
 from chesslm.sampling.sampler import Request, sample
@@ -20,7 +21,6 @@ from chesslm.train.rl.checked import CheckedFunctions
 from chesslm.train.rl.step import RlRun
 from chesslm.utils.errors import UserError
 from chesslm.utils.files import read_json, read_jsonl
-from tests.puzzles import from_text
 
 SMALL = {"prompts": 6, "group_size": 4, "eval_puzzles": 5, "eval_samples": 2}
 REWARDS = torch.tensor([[1.0, 0, 0, 1], [0, 0, 0, 0], [0.5, 0, 1, 0], [1, 1, 1, 1]])
@@ -176,7 +176,7 @@ def test_more_steps_go_on_exactly(chesslm, finetuned, puzzles, tmp_path):
 def test_a_pass_meets_each_training_puzzle_once(finetuned, puzzles, tmp_path):
     words = [f"init={finetuned}", f"puzzles={puzzles}", "out=.", "prompts=7"]
     run = RlRun(commands.parse("rl", words), SimpleNamespace(path=tmp_path))
-    met = [problem for _ in range(100) for problem in run.draw_problems()]
+    met = [run.problems[i] for _ in range(100) for i in run.pool.in_order(run.recipe.batch)]
     count = read_json(puzzles / "result.json")["train"]
     assert len(set(met[:count])) == len(set(met[count : 2 * count])) == count
     assert met[:count] != met[count : 2 * count]

@@ -10,8 +10,7 @@ import numpy as np
 
 from chesslm.config.command import Command
 from chesslm.config.fields import Keys
-from chesslm.data.vocabulary import Vocabulary
-from chesslm.domains.chess.puzzles.puzzle import RATING_RANGES
+from chesslm.domains.chess.puzzles.puzzle import RATING_RANGES, SOURCES
 from chesslm.domains.chess.rules import tokens
 from chesslm.domains.chess.settings import GamesSettings, PuzzlesSettings, UciSettings
 from chesslm.tasks.domain import Analysis, DataCommand, Domain, Recognised, TraceFormat, Workload
@@ -19,8 +18,16 @@ from chesslm.tasks.settings import TracesSettings
 from chesslm.utils.lazy import lazy
 
 _PROMPT_TOKENS, _TOKENS_PER_MOVE = 200, 3.4  # typical, for a dry run
-_GIVE = "Give it a game from its start, as in `Pe2e4 Pe7e5 Ng1f3`."
-_THINK = f"{_GIVE} End the prompt with `<T>`."
+_PROMPT_USAGE = {
+    "history": "Give it a game from its start, as in `Pe2e4 Pe7e5 Ng1f3`.",
+    "position": (
+        "Give it a position, as in `... Kg8 Pf7 Pg7 Ph7 . O-O Ke1 Rd7 Rh1 =`: the side that has "
+        "moved, then the side to move (`.` is White and `...` Black). After its colour, a side has "
+        "its castling rights, `x` and the square if it can take en passant, and its pieces in the "
+        "order KQRBNP, each kind from a1, a2 and so on."
+    ),
+}
+_THINK = "End the prompt with `<T>`."
 _MOVE = "a move and `<call_env>`. Append the opponent's reply, and it plays on."
 
 
@@ -32,7 +39,7 @@ def _defaults(command: str) -> str:
     return (resources.files(__name__) / f"{command}.yaml").read_text(encoding="utf-8")
 
 
-_BASE = TraceFormat("base", _own("task:BaseModelTask"), f"{_GIVE} It continues the game.")
+_BASE = TraceFormat("base", _own("task:BaseModelTask"), "It continues the game.")
 _TREE = TraceFormat(
     "tree",
     _own("traces.search_tree:TreeTask"),
@@ -41,13 +48,16 @@ _TREE = TraceFormat(
     read=_own("traces.released:read_traces"),
 )
 _FORMATS = (
-    TraceFormat("answer", _own("task:AnswerTask"), f"{_GIVE} It writes {_MOVE}"),
+    TraceFormat("answer", _own("task:AnswerTask"), f"It writes {_MOVE}"),
     TraceFormat(
         "marked_answer",
         _own("task:MarkedAnswerTask"),
-        f"{_GIVE} End the prompt with `</T>`. It writes {_MOVE}",
+        f"End the prompt with `</T>`. It writes {_MOVE}",
     ),
     _TREE,
+    TraceFormat(
+        "notes", _own("traces.board_notes:NotesTask"), f"{_THINK} It writes notes, `</T>`, {_MOVE}"
+    ),
     TraceFormat(
         "reflection",
         _own("traces.self_check:ReflectionTask"),
@@ -65,6 +75,9 @@ _ANALYSES = {
         _own("analyses.policy_change:policy_change"),
         "Policy",
         _own("analyses.result_figures:policy_section"),
+    ),
+    "board": Analysis(
+        _own("analyses.board_probe:board_probe"), "Board", _own("analyses.board_figures:section")
     ),
     "traces": Analysis(
         _own("analyses.trees:trace_shapes"), "Traces", _own("analyses.result_tables:traces")
@@ -104,12 +117,14 @@ class Chess(Domain):
         run=_own("puzzles.build_set:prepare_puzzles"),
         defaults=_defaults("puzzles"),
     )
-    sources = ("mined", "lichess", "test_table", "balanced")
+    sources = SOURCES
     formats = _FORMATS
     pretrained_format = _BASE
-    users_format = dataclasses.replace(
-        _TREE, init=None, read=None
-    )  # the user's function proposes the lines
+    users_format = dataclasses.replace(_TREE, init=None, read=None)  # it proposes the lines
+    users_token_format = TraceFormat(
+        "own", _own("task:ChessTask"), f"{_THINK} It writes a trace, `</T>`, {_MOVE}"
+    )
+    prompt_usage = _PROMPT_USAGE
     token_names = tokens.VOCABULARY
     other_commands = (_UCI,)
     data_nodes = staticmethod(_own("chess_nodes:ChessNodes"))
@@ -144,11 +159,6 @@ class Chess(Domain):
         if len(ids) < tokens.PRETRAIN_VOCAB_SIZE or ids != ours:
             return None
         return Recognised("base" if len(ids) < tokens.PAPER_VOCAB_SIZE else "tree")
-
-    def encode(self, text: str, vocabulary: Vocabulary | None) -> list[int]:
-        from chesslm.domains.chess.play import spell_game
-
-        return [tokens.BOS, *spell_game(text)]
 
 
 DOMAIN = Chess()

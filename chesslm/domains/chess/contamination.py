@@ -1,5 +1,6 @@
 """For `verify`: that nothing which was trained on reaches a validation or test position."""
 
+import functools
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,10 +8,12 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
+from chesslm.config.fields import Prompt
 from chesslm.data.trace_store import prompts_and_responses
 from chesslm.domains.chess.games.game_batch import GameBatch, stored_batches
+from chesslm.domains.chess.puzzles.held_out import held_out_keys
 from chesslm.domains.chess.puzzles.puzzle import Puzzle, stream_puzzles
-from chesslm.domains.chess.rules.keys import KeySet, final_key, joined
+from chesslm.domains.chess.rules.keys import KeySet, joined
 from chesslm.domains.chess.rules.position import Position
 from chesslm.domains.chess.rules.tokens import (
     BOS,
@@ -21,7 +24,9 @@ from chesslm.domains.chess.rules.tokens import (
     THINK,
     WRONG,
     split_moves,
+    split_setup,
 )
+from chesslm.model.card import prompt_of
 from chesslm.tasks.domain import Finding
 from chesslm.utils.threads import ordered_map
 
@@ -31,18 +36,18 @@ _BATCH_PUZZLES = 8192
 def find_positions(
     path: Path, puzzles: list[Path], traces: list[Path], games: list[Path]
 ) -> Iterator[Finding]:
-    val, test = _positions(path, "val"), _positions(path, "test")
-    yield _check_puzzles(path, "val", KeySet(test), f"{len(test):,} test positions")
-    held_out = KeySet(np.concatenate([val, test]))
-    what = f"{len(held_out):,} val and test positions of {path}"
-    yield from (_check_puzzles(other, "train", held_out, what) for other in puzzles)
-    yield from (_check_traces(folder, held_out, what) for folder in traces)
-    yield from (_check_games(corpus, held_out, what) for corpus in games)
+    test = KeySet(held_out_keys(path, "history", ("test",)))
+    yield _check_puzzles(path, "val", test, f"{len(test):,} test positions")
 
+    @functools.cache
+    def held_out(prompt: Prompt) -> tuple[KeySet, str]:
+        keys = KeySet(held_out_keys(path, prompt))
+        images = ", with their images," if prompt == "position" else ""
+        return keys, f"{len(keys):,} val and test positions{images} of {path}"
 
-def _positions(path: Path, split: str) -> np.ndarray:
-    """Replayed from the histories, not taken from the keys that `exclude=` relied on."""
-    return np.fromiter((final_key(p.history) for p in stream_puzzles(path, split)), np.int64)
+    yield from (_check_puzzles(other, "train", *held_out("history")) for other in puzzles)
+    yield from (_check_traces(folder, *held_out(prompt_of(folder))) for folder in traces)
+    yield from (_check_games(corpus, *held_out(prompt_of(corpus))) for corpus in games)
 
 
 def _check_puzzles(path: Path, split: str, positions: KeySet, what: str) -> Finding:
@@ -75,7 +80,7 @@ def _games_in(prompt: bytes, response: bytes) -> list[bytes]:
     lines = [b"".join(split_moves(line)) for line in (*own.split(bytes([SEPARATOR])), answer)]
     position = Position.after(history)
     games = [history + b"".join(position.legal_prefix(line)) for line in lines]
-    return games + ([b"".join(split_moves(example))] if example else [])
+    return games + ([split_setup(example)[0] + b"".join(split_moves(example))] if example else [])
 
 
 def _check_games(path: Path, positions: KeySet, what: str) -> Finding:

@@ -1,10 +1,12 @@
 # Tokenize chess games for pretraining, from files, Lichess or self-play.
 
 out: ???               # the folder to write
+prompt: null           # what a model reads: history (a game from its start) or position (a board, then ten plies); null: as an input folder has it, or else history
 
 # Where the games come from. Give either input or source.
 input: []              # PGN, lines of moves, a table or the paper's .npy shards (a file, folder, glob, or - for stdin), a games folder, or a [list]
 column: null           # a table's column of moves; null: the one with a usual name, such as moves or pgn
+columns: {}            # a table's other columns, if they have unusual names, as in {WhiteElo: elo_w}
 source: null           # selfplay (generates synthetic games) or lichess (downloads the monthly dumps)
 games: 40000           # for source=selfplay: how many games to play
 months: []             # for source=lichess: 2022-01, 2022-01..2022-12 or a [list]

@@ -11,7 +11,8 @@ import numpy as np
 from chesslm.domains.chess.games.filters import speeds_of
 from chesslm.domains.chess.games.game_batch import ELO_BIN, lichess_id, stored_batches, stored_info
 from chesslm.domains.chess.puzzles.puzzle import stream_puzzles
-from chesslm.domains.chess.rules.tokens import to_uci
+from chesslm.domains.chess.rules.pychess import board_after
+from chesslm.domains.chess.rules.tokens import split_setup, to_uci
 from chesslm.store.contract import kind_of
 from chesslm.tasks.domain import Histograms
 
@@ -26,6 +27,9 @@ def game_records(path: Path, splits: Sequence[str]) -> Iterator[dict[str, Any]]:
             columns = batch.info[["number", "id", "elo"]].tolist()
             for (number, game, elo), moves in zip(columns, batch.moves(), strict=True):
                 known = {"id": lichess_id(game) if game else None, "elo": elo or None}
+                known |= (
+                    {"fen": board_after(setup).fen()} if (setup := split_setup(moves)[0]) else {}
+                )
                 yield number, {"moves": " ".join(to_uci(moves)), "split": split, **known}
 
     return (record for _, record in heapq.merge(*map(numbered, splits)))

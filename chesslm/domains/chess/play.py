@@ -1,27 +1,33 @@
-"""A chess model outside any puzzle: its moves, and their probabilities, after any game."""
+"""A chess model outside any puzzle: its moves, their probabilities and its states, in any game."""
 
-import functools
+import itertools
+import re
 from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 import chess
 import numpy as np
+from torch import Tensor
 
 from chesslm.domains.chess.move_policy import Question, move_policies
 from chesslm.domains.chess.puzzles.diagram import draw_position
 from chesslm.domains.chess.responses import explain, puzzle_in
 from chesslm.domains.chess.rules import tokens
 from chesslm.domains.chess.rules.position import Position
-from chesslm.domains.chess.rules.pychess import board_after
-from chesslm.domains.chess.rules.tokens import CALL_ENV, EOS, MAX_MOVE_TOKENS, MOVE, to_uci
+from chesslm.domains.chess.rules.pychess import board_after, line_of, setup_of, spell
+from chesslm.domains.chess.rules.tokens import BOS, CALL_ENV, EOS, MAX_MOVE_TOKENS, MOVE
 from chesslm.domains.chess.task import ChessTask
+from chesslm.model.activations import activations
 from chesslm.sampling.sampler import Request, sample
 from chesslm.tasks.loaded import LoadedModel
 from chesslm.tasks.protocol import Stop
 from chesslm.tasks.shown import SideBySide, explanation_card
 
-# As in "e4 e5 Nf3" or ["e2e4", "e7e5"], from the initial position.
-Game = str | Sequence[str]
+# As in "e4 e5 Nf3" or ["e2e4", "e7e5"], from the initial position or after a FEN; or a board.
+Game = str | Sequence[str] | chess.Board
+_FEN = re.compile(
+    r"\s*(\S+/\S+(?:\s+[wb]\b)?(?:\s+[-KQkq]+\s+(?:-|[a-h][36])\b)?)[-\s]*(?:\d+\s+\d+\b)?"
+)
 
 
 class Attempt(NamedTuple):
@@ -62,9 +68,10 @@ class Player(LoadedModel):
         seed: int = 0,
     ) -> list[Attempt]:
         """What the model writes, up to its first move. Nothing makes that move legal."""
-        history = spell_game(game)
+        history = self._line(game)
         responses = self._sample(history, samples, temperature, max_new_tokens, seed)
-        return SideBySide(self._as_attempt(history, response) for response in responses)
+        legal = _legal_moves(history)
+        return SideBySide(self._as_attempt(history, legal, response) for response in responses)
 
     def move_probabilities(
         self, game: Game = "", traces: int = 0, max_new_tokens: int = 1024, seed: int = 0
@@ -73,7 +80,7 @@ class Player(LoadedModel):
 
         A thinking model is scored after an empty trace, or on average over `traces` sampled ones.
         """
-        history = spell_game(game)
+        history = self._line(game)
         if not (legal := _legal_moves(history)):
             return {}
         thinks = traces and self._task.thinks
@@ -84,11 +91,34 @@ class Player(LoadedModel):
         chances = np.exp(move_policies(self._policy, [question])[0][0]).tolist()
         return dict(sorted(zip(legal.values(), chances, strict=True), key=lambda pair: -pair[1]))
 
-    def _as_attempt(self, history: bytes, response: bytes) -> Attempt:
+    def activations(self, game: Game) -> Tensor:
+        """(layers + 1, positions, width): a FEN's own position, and the one after each move.
+
+        Each is the state at the last token that the model reads of that position.
+        """
+        setup, moves = tokens.split_setup(self._line(game))
+        lines = list(itertools.accumulate(tokens.split_moves(moves), initial=setup))
+        readings = self._task.readings(lines[1:] if moves and not setup else lines)
+        return activations(self._policy.model, self._policy.runtime, readings)
+
+    def _encode(self, text: str) -> tuple[Sequence[int], Sequence[int]]:
+        setup, moves = tokens.split_setup(self._line(text))
+        return [BOS, *self._task.as_read(setup)], moves
+
+    def _line(self, game: Game) -> bytes:
+        line = spell_game(game)
+        if tokens.split_setup(line)[0] and self._task.reads == "history":
+            raise ValueError(
+                "This model reads a game's moves from its start, so it cannot take a FEN. "
+                "One trained with prompt=position can."
+            )
+        return line
+
+    def _as_attempt(self, history: bytes, legal: dict[bytes, str], response: bytes) -> Attempt:
         written = self._task.first_turn(response)[1] or b""
         is_move = MOVE.fullmatch(written)
-        move = _legal_moves(history).get(tokens.without_marks(written)) if is_move else None
-        attempt = _DrawnAttempt(tokens.to_text(response), move)
+        move = legal.get(tokens.without_marks(written)) if is_move else None
+        attempt = _DrawnAttempt(self._task.decode(response), move)
         has_ended = response[-1] in (CALL_ENV, EOS) or not self._task.thinks
         attempt.stop = "illegal" if is_move else "malformed" if has_ended else "truncated"
         attempt.history, attempt.style = history, self._policy.card.style
@@ -96,6 +126,8 @@ class Player(LoadedModel):
 
     def _prompt(self, history: bytes) -> list[int]:
         """Past its context, a model sees the latest whole moves that fit."""
+        if self._task.reads == "position":
+            return self._task.prompt_after(setup_of(board_after(history)))
         room = self._policy.card.context - MAX_MOVE_TOKENS - 1
         moves = tokens.split_moves(history)
         while sum(map(len, moves)) > room and len(moves) > 1:
@@ -118,12 +150,18 @@ class Player(LoadedModel):
 
 
 def spell_game(game: Game) -> bytes:
-    words = game.replace(".", ". ").split() if isinstance(game, str) else game
-    return Position().spell([word for word in words if not word.endswith(".")])
+    """A board needs none of the compiled rules, so the UCI player never waits for them."""
+    if isinstance(game, chess.Board):
+        return line_of(game)
+    text = game if isinstance(game, str) else " ".join(game)
+    fen = _FEN.match(text)
+    start = Position.from_fen(fen[1]) if fen else Position()
+    words = text[fen.end() if fen else 0 :].replace(".", ". ").split()
+    moves = start.spell([word for word in words if not word.endswith(".")])
+    return moves if start == Position() else start.setup() + moves
 
 
-@functools.lru_cache(maxsize=2)
 def _legal_moves(history: bytes) -> dict[bytes, str]:
-    is_black = len(tokens.split_moves(history)) % 2 == 1
-    moves = Position.after(history).legal_moves()
-    return {tokens.without_marks(move): to_uci(move, is_black)[0] for move in moves}
+    board = board_after(history)
+    spelt = {tokens.from_text(spell(board, move)): move.uci() for move in board.legal_moves}
+    return {tokens.without_marks(written): move for written, move in spelt.items()}

@@ -11,36 +11,33 @@ from chesslm.domains.chess.puzzles.diagram import draw_position
 from chesslm.domains.chess.puzzles.puzzle import Puzzle
 from chesslm.domains.chess.rules import tokens
 from chesslm.domains.chess.rules.illegal import as_move, why_illegal
-from chesslm.domains.chess.rules.pychess import board_after
-from chesslm.domains.chess.rules.tokens import CALL_ENV, END_THINK, EOS, MOVE
+from chesslm.domains.chess.rules.pychess import board_after, spell
+from chesslm.domains.chess.rules.tokens import BOS, CALL_ENV, END_THINK, EOS, MOVE, THINK, from_text
 from chesslm.tasks.domain import Explanation
 from chesslm.tasks.protocol import Stop
 
-_IDS = {name: token for token, name in enumerate(tokens.VOCABULARY)}
-_TOKEN = re.compile("|".join(map(re.escape, sorted(_IDS, key=len, reverse=True))))
 _WITHOUT_THINKING = ("base", "answer", "marked_answer")  # asking a task could import torch
 _FORM = "A move is a piece, its square and a target, as in Ng1f3."
 
 
-def from_text(text: str) -> bytes:
-    return bytes(_IDS[name] for name in _TOKEN.findall(text))
-
-
-def puzzle_in(prompt: str) -> Puzzle:
-    """All that a prompt tells: the position, without its solution."""
-    history = b"".join(tokens.split_moves(from_text(prompt)))
-    return Puzzle("", "train", "", None, (), history, ())
+def puzzle_in(prompt: str, stored: Puzzle | None = None) -> Puzzle:
+    """Without the stored puzzle, a prompt tells the position, but not its solution."""
+    history = from_text(prompt).translate(None, bytes([BOS, THINK, END_THINK]))
+    if stored is None:
+        return Puzzle("", "train", "", None, (), history, ())
+    images = stored.images() if tokens.split_setup(history)[0] else []
+    return next((image for image in images if image.history == history), stored)
 
 
 def explain(puzzle: Puzzle, response: str, stop: Stop, style: str | None) -> Explanation:
     thinks = style not in _WITHOUT_THINKING if style else "</T>" in response
-    trace, answer = b"", from_text(response)
-    if thinks:
-        trace, closed, answer = answer.partition(bytes([END_THINK]))
-        if not closed or CALL_ENV in trace or EOS in trace:
-            start = draw_position(board_after(puzzle.history), _solution_move(puzzle, 0))
-            return Explanation(response, "", _why_no_answer(trace), start)
+    trace, closed, rest = response.partition("</T>") if thinks else ("", "", response)
+    if thinks and (not closed or "<call_env>" in trace or "<eos>" in trace):
+        start = draw_position(board_after(puzzle.history), _solution_move(puzzle, 0))
+        return Explanation(response, "", _why_no_answer(trace), start)
 
+    # A format's own tokens are not known here, and no answer may hold one.
+    answer = from_text(re.sub(r"<[^\s<>]+>", _known_or_unk, rest))
     board, earlier, written = _last_turn(board_after(puzzle.history), answer, style == "base")
     right = _solution_move(puzzle, len(earlier))
     word = tokens.to_text(written.removesuffix(bytes([CALL_ENV])))
@@ -53,7 +50,7 @@ def explain(puzzle: Puzzle, response: str, stop: Stop, style: str | None) -> Exp
     moves = [f"({move})" if ply % 2 else move for ply, move in enumerate(earlier)]
     played = None if stop in ("malformed", "truncated") else as_move(board, word)
     drawing = draw_position(board, right, played, is_solved=stop == "solved")
-    return Explanation(tokens.to_text(trace), " ".join([*moves, word]).strip(), reason, drawing)
+    return Explanation(trace.strip(), " ".join([*moves, word]).strip(), reason, drawing)
 
 
 def _solution_move(puzzle: Puzzle, ply: int) -> chess.Move | None:
@@ -73,25 +70,21 @@ def _last_turn(
         for word in words:
             if why_illegal(after, word) or not (move := as_move(after, word)):
                 return board, earlier, answer
-            reply = _spell(after, move)  # a mark beyond its true spelling is the model's
+            reply = spell(after, move)  # a mark beyond its true spelling is the model's
             after.push(move)
         board, earlier = after, [*earlier, words[0], reply]
         answer = answer[match.start(2) + len(from_text(reply)) :]
     return board, earlier, answer
 
 
-def _spell(board: chess.Board, move: chess.Move) -> str:
-    """As the model writes it: python-chess's long notation, with a P for a pawn and no dash."""
-    text = board.lan(move)
-    if board.is_castling(move):
-        return text
-    return ("" if text[0].isupper() else "P") + text.replace("-", "")
+def _known_or_unk(name: re.Match[str]) -> str:
+    return name[0] if name[0] in tokens.VOCABULARY else "<unk>"
 
 
-def _why_no_answer(trace: bytes) -> str:
-    if CALL_ENV in trace:
+def _why_no_answer(trace: str) -> str:
+    if "<call_env>" in trace:
         return "It asked for the opponent's reply (<call_env>) before it had closed its thinking."
-    if EOS in trace:
+    if "<eos>" in trace:
         return "It ended its text (<eos>) before it had closed its thinking."
     return "It ran out of tokens while it was still thinking."
 
@@ -114,9 +107,9 @@ def _about_move(board: chess.Board, word: str, stop: Stop, right: chess.Move | N
         return ""
     if broken_rule := why_illegal(board, word):
         return broken_rule
-    mark = _spell(board, move)[-1]
+    mark = spell(board, move)[-1]
     if stop == "solved":
         return "It gives mate." if mark == "#" else "It completes the solution."
     claim = ", and not the mate that its # claims" if word.endswith("#") else ""
-    instead = f" The solution plays {_spell(board, right)}." if right else ""
+    instead = f" The solution plays {spell(board, right)}." if right else ""
     return f"The move is legal, but not the solution{claim}.{instead}"

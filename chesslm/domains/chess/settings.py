@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from chesslm.config.fields import (
+    OPEN,
     OPERATIONAL,
     PATH,
     Count,
@@ -15,6 +16,7 @@ from chesslm.config.fields import (
     Natural,
     OptionalInput,
     Positive,
+    Prompt,
     Share,
     Shares,
     TemperatureOrZero,
@@ -40,13 +42,17 @@ Day = Annotated[datetime.date, BeforeValidator(lambda day: datetime.date.fromiso
 Workers = Annotated[Count | None, OPERATIONAL]
 Address = Annotated[str, OPERATIONAL, PATH]
 Seed = Annotated[int, Field(ge=0, lt=2**62)]
+Pieces = Annotated[int, Field(ge=3, le=16)]
+ColumnNames = Annotated[dict[str, str], OPEN]
 
 
 class GamesSettings(WriterSettings):
     saves_progress = True
 
+    prompt: Prompt | None
     input: Inputs
     column: Annotated[str | None, PATH]
+    columns: ColumnNames
     source: Literal["selfplay", "lichess"] | None
     games: Count
     months: Annotated[list[str], BeforeValidator(as_list), AfterValidator(_expand_months)]
@@ -88,9 +94,10 @@ class GamesSettings(WriterSettings):
 
 class PuzzlesSettings(WriterSettings):
     input: OptionalInput
+    columns: ColumnNames
     source: Literal["lichess"] | None
     history: Inputs
-    fetch_missing: bool
+    fetch_missing: bool | None
     test: OptionalInput
     database_url: Address
     api_url: Address
@@ -106,6 +113,9 @@ class PuzzlesSettings(WriterSettings):
     tactic_share: Share
     engine: Annotated[str, PATH]
     max_history_tokens: Count | None
+    generated: Natural
+    min_pieces: Pieces
+    max_pieces: Pieces
     val_share: Share
     test_share: Share
     workers: Workers
@@ -113,8 +123,10 @@ class PuzzlesSettings(WriterSettings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if not (self.input or self.source or self.mine or self.test):
-            raise ValueError("Give input=, source=lichess, mine= or test=.")
+        if not (self.input or self.source or self.mine or self.test or self.generated):
+            raise ValueError("Give input=, source=lichess, mine=, generated= or test=.")
+        if self.min_pieces > self.max_pieces:
+            raise ValueError("min_pieces is more than max_pieces.")
         if self.input and self.source:
             raise ValueError("Give either input= or source=lichess.")
         if "-" in (str(self.input), str(self.test)):
@@ -126,6 +138,11 @@ class PuzzlesSettings(WriterSettings):
         if self.val_share + self.test_share > 1:
             raise ValueError("val_share and test_share add up to more than 1.")
         return self
+
+    @property
+    def fetches_games(self) -> bool:
+        is_wanted = not self.history if self.fetch_missing is None else self.fetch_missing
+        return bool(self.source) and is_wanted
 
 
 class UciSettings(RuntimeSettings):

@@ -7,10 +7,13 @@ The model's style decides how it answers, with a = its move and o = the reply:
     tree           <bos> history <T> trace </T>  a1 <call_env> o1 a2 <call_env>
 
 `answer` is `marked_answer` without its mark, for stored and imported models.
+With `prompt=position`, the position's set-up takes the place of the history.
 Each module of `traces/` writes one kind of trace.
 """
 
 import functools
+import itertools
+import logging
 import math
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -18,12 +21,15 @@ from pathlib import Path
 
 import numpy as np
 
+from chesslm.domains.chess.puzzles.held_out import held_out_keys
 from chesslm.domains.chess.puzzles.puzzle import Puzzle, load_puzzles
 from chesslm.domains.chess.rules import tokens
-from chesslm.domains.chess.rules.position import Position
+from chesslm.domains.chess.rules.keys import KeySet, joined
+from chesslm.domains.chess.rules.position import Position, as_setup
 from chesslm.domains.chess.rules.tokens import BOS, CALL_ENV, CHECK, END_THINK, EOS, MATE, THINK
-from chesslm.tasks.protocol import Answers, Outcome, Response, Stop, Task
+from chesslm.tasks.protocol import Answers, Difficulty, Outcome, Response, Stop, Task
 from chesslm.tasks.settings import TracesSettings
+from chesslm.utils.errors import UserError
 
 # A base model cannot call the environment, so its move ends as soon as it is whole: for a pawn
 # on a last rank, that is after the promotion.
@@ -33,6 +39,9 @@ _WHOLE_MOVE = re.compile(
     % (_LAST_RANKS, _LAST_RANKS),
     re.DOTALL,
 )
+_OWN_TOKEN = re.compile(r"</?[^\s<>]+>")
+_MOST_TOKENS = 256  # a token is a byte
+log = logging.getLogger(__name__)
 
 
 class ChessTask(Task):
@@ -44,14 +53,53 @@ class ChessTask(Task):
     is_base = False
 
     def load(self, folder: Path, split: str) -> list[Puzzle]:
-        return load_puzzles(folder, "train" if split == "sft" else split)
+        split = "train" if split == "sft" else split
+        puzzles = load_puzzles(folder, split)
+        if self.reads == "position":
+            return _clear_of_held_out(puzzles, folder) if split == "train" else puzzles
+        readable = list(filter(self.can_read, puzzles))
+        if lacking := len(puzzles) - len(readable):
+            text = (
+                f"{lacking:,} of the {len(puzzles):,} {split} puzzles of {folder} lack their game"
+            )
+            if not readable:
+                raise UserError(f"{text}. They need a model with prompt=position.")
+            log.warning("Warning: %s. A model that reads histories leaves them out.", text)
+        return readable
+
+    def can_read(self, problem: Puzzle) -> bool:
+        return self.reads == "position" or problem.has_history
+
+    def images(self, problem: Puzzle) -> list[Puzzle]:
+        return problem.images() if self.reads == "position" else [problem]
+
+    @property
+    def all_tokens(self) -> int:
+        return len(self.token_names) if self.new_tokens else self.vocab_size
+
+    @property
+    def token_names(self) -> list[str]:
+        return [*tokens.VOCABULARY, *self.new_tokens]
 
     def prompt(self, problem: Puzzle) -> list[int]:
         return self.prompt_after(problem.history)
 
     def prompt_after(self, history: bytes) -> list[int]:
-        start = [BOS] if self.has_bos or not history else []  # a prompt cannot be empty
-        return [*start, *history, *([THINK] if self.thinks else [])]
+        return [*self._opening(history), *([THINK] if self.thinks else [])]
+
+    def _opening(self, history: bytes) -> list[int]:
+        shown = self.as_read(history)
+        return [BOS, *shown] if self.has_bos or not shown else [*shown]  # it cannot be empty
+
+    def as_read(self, history: bytes) -> bytes:
+        return as_setup(history) if self.reads == "position" else history
+
+    def readings(self, lines: Sequence[bytes]) -> list[tuple[list[int], list[int]]]:
+        """For ever longer starts of one line: what the model reads, and where each ends in that."""
+        texts = list(map(self._opening, lines))
+        if self.reads == "position":
+            return [(text, [len(text) - 1]) for text in texts]
+        return [(texts[-1], [len(text) - 1 for text in texts])]
 
     def answer_tokens(self, problem: Puzzle) -> int:
         calls = 0 if self.is_base else len(problem.solution) // 2 + 1
@@ -122,6 +170,21 @@ class ChessTask(Task):
         lines = filter(None, map(str.split, text.splitlines()))
         return after_thinking(problem, list(map(start.spell, lines)))
 
+    def read_pieces(self, problem: Puzzle, pieces: list[tuple[str, bool]]) -> Response:
+        """A name in angle brackets that is not a token yet becomes one."""
+        names = (name for text, _ in pieces for name in _OWN_TOKEN.findall(text))
+        self.new_tokens = list(dict.fromkeys([*self.token_names, *names]))[len(tokens.VOCABULARY) :]
+        if self.all_tokens > _MOST_TOKENS:
+            raise ValueError(f"it may add {_MOST_TOKENS - len(tokens.VOCABULARY)} tokens at most.")
+        trace: Response = [(tokens.from_text(x, self.token_names), loss) for x, loss in pieces]
+        if any({END_THINK, CALL_ENV, EOS}.intersection(part) for part, _ in trace):
+            raise ValueError("</T>, <call_env> and <eos> would end the trace. chesslm writes them.")
+        return [*trace, ([END_THINK], True), *answer(problem)]
+
+    def difficulty(self, problem: Puzzle) -> Difficulty:
+        rating = math.nan if problem.rating is None else problem.rating
+        return Difficulty(rating, len(problem.solution))
+
     def skills(self, problem: Puzzle) -> frozenset[str]:
         from chesslm.domains.chess.puzzles import skill_labels  # python-chess is slow to import
 
@@ -143,11 +206,11 @@ class ChessTask(Task):
     def answers(self, problem: Puzzle) -> Answers:
         """A piece and a target square. Whoever names them is told only the side to move."""
         names = dict.fromkeys(map(tokens.piece_and_target, right_moves(problem, 0)))
-        side = "black" if len(tokens.split_moves(problem.history)) % 2 else "white"
+        side = "black" if tokens.is_black_after(problem.history) else "white"
         return Answers({name: _chance_of_naming(problem, name) for name in names}, side)
 
     def decode(self, ids: Sequence[int]) -> str:
-        return tokens.to_text(bytes(ids))
+        return tokens.to_text(bytes(ids), self.token_names)
 
 
 class AnswerTask(ChessTask):
@@ -168,6 +231,13 @@ class BaseModelTask(AnswerTask):
 
     pause_tokens = range(ChessTask.vocab_size)
     is_base = True
+
+
+def _clear_of_held_out(puzzles: list[Puzzle], folder: Path) -> list[Puzzle]:
+    """A set that an earlier release made may hold images of its own val and test puzzles."""
+    lines = joined([puzzle.history + b"".join(puzzle.solution) for puzzle in puzzles])
+    leaks = KeySet(held_out_keys(folder, "position")).reached_by(*lines)
+    return list(itertools.compress(puzzles, ~leaks))
 
 
 def answer(puzzle: Puzzle) -> Response:

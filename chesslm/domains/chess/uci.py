@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import chess
 
+from chesslm.domains.chess.rules.pychess import material
 from chesslm.domains.chess.settings import UciSettings
 from chesslm.model.card import read_card
 from chesslm.utils.errors import UserError
@@ -22,6 +23,12 @@ _IGNORED_OPTIONS = {
     **dict.fromkeys(("Ponder", "UCI_ShowWDL"), "check default false"),
     "SyzygyPath": "string default <empty>",
 }
+_UNPLAYABLE = (
+    chess.STATUS_NO_WHITE_KING
+    | chess.STATUS_NO_BLACK_KING
+    | chess.STATUS_TOO_MANY_KINGS
+    | chess.STATUS_OPPOSITE_CHECK
+)
 _COMMANDS = "uci debug isready setoption register ucinewgame position go stop ponderhit quit"
 
 
@@ -39,8 +46,9 @@ def serve(settings: UciSettings) -> None:
 class Engine:
     def __init__(self, settings: UciSettings) -> None:
         self.settings = settings
-        if (domain := read_card(settings.init, settings.step).domain) != "chess":
-            raise UserError(f"{settings.init} is a {domain} model, and plays no chess.")
+        self.card = read_card(settings.init, settings.step)
+        if self.card.domain != "chess":
+            raise UserError(f"{settings.init} is a {self.card.domain} model, and plays no chess.")
         self.board: chess.Board | None = chess.Board()
         self.held: list[str] = []  # a best move that waits for `stop`
         self.games = self.moves = self.illegal = 0
@@ -51,9 +59,7 @@ class Engine:
         from chesslm.domains.chess.play import Player
         from chesslm.model.runtime import Runtime
 
-        player = Player(self.settings.init, Runtime(self.settings), self.settings.step)
-        player.move_probabilities()  # compiles the rules before any clock runs
-        return player
+        return Player(self.settings.init, Runtime(self.settings), self.settings.step)
 
     def answer(self, words: list[str]) -> Iterator[str]:
         match words:
@@ -85,6 +91,8 @@ class Engine:
             board = chess.Board() if is_usual else chess.Board(start.removeprefix("fen"))
             for move in moves.split():
                 board.push_uci(move)
+            if board.status() & _UNPLAYABLE:
+                raise ValueError(f"{board.fen()} needs two kings, and one in check must be to move")
             self.board = board
         except ValueError as error:
             self.board = None
@@ -99,16 +107,26 @@ class Engine:
             yield "bestmove 0000"
             return
         seed = settings.seed + self.games
-        if board.root().epd() != chess.Board().epd() or not all(board.move_stack):
+        has_history = board.root().epd() == chess.Board().epd() and all(board.move_stack)
+        if self.card.prompt == "history" and not has_history:
             yield "info string no history: the model reads moves, not boards, so this one is random"
-            yield f"bestmove {random.Random(f'{seed} {board.fen()}').choice(allowed)}"
-            return
-        game = [move.uci() for move in board.move_stack]
-        (raw,) = self.player.rollouts(game, 1, settings.temperature, settings.max_new_tokens, seed)
-        self.moves, self.illegal = self.moves + 1, self.illegal + (raw.move is None)
-        yield f"info string illegal {self.illegal} of {self.moves} raw moves; wrote {raw.text}"
-        if raw.move in allowed:
-            yield f"bestmove {raw.move}"
+            move = random.Random(f"{seed} {board.fen()}").choice(allowed)
         else:
-            likeliest = next(m for m in self.player.move_probabilities(game) if m in allowed)
-            yield f"bestmove {likeliest}"
+            game = board if has_history else board.copy(stack=False)
+            (raw,) = self.player.rollouts(
+                game, 1, settings.temperature, settings.max_new_tokens, seed
+            )
+            self.moves, self.illegal = self.moves + 1, self.illegal + (raw.move is None)
+            yield f"info string illegal {self.illegal} of {self.moves} raw moves; wrote {raw.text}"
+            is_allowed = raw.move in allowed
+            choices = [str(raw.move)] if is_allowed else self.player.move_probabilities(game)
+            move = next(each for each in choices if each in allowed)
+        yield f"info depth 1 score {_score(board, move)} pv {move}"
+        yield f"bestmove {move}"
+
+
+def _score(board: chess.Board, move: str) -> str:
+    """A model has no evaluation, so this is the material that is left after its move."""
+    after = board.copy(stack=False)
+    after.push_uci(move)
+    return "mate 1" if after.is_checkmate() else f"cp {100 * material(after, board.turn)}"

@@ -8,3 +8,4 @@ step: null  # for an rl folder: the step of a kept checkpoint; null: the final m
 temperature: 0.0  # 0 is greedy decoding
 max_new_tokens: 1024  # token limit of one turn: the model's reasoning and its move
 seed: 0
+kernels: false  # their first use compiles them, which outlasts a front end's patience

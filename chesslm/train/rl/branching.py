@@ -7,6 +7,7 @@ from typing import Any
 from chesslm.store.contract import read_metrics, run_of_checkpoint
 from chesslm.train import checkpoints
 from chesslm.train.learner import Learner
+from chesslm.train.rl.puzzle_choice import Pool
 from chesslm.train.settings import RlSettings
 from chesslm.utils import ranks
 from chesslm.utils.errors import UserError
@@ -15,20 +16,22 @@ log = logging.getLogger(__name__)
 _STATE = "optimizer.pt"
 
 
-def keep(checkpoint: Path, learner: Learner, problems_drawn: int, reference: str) -> None:
+def keep(checkpoint: Path, learner: Learner, totals: dict[str, Any], reference: str) -> None:
     """Save what a branch needs besides the model. `reference` is the hash of the KL's weights."""
     state = {
         "optimizer": learner.settings.optimizer,
         "moments": learner.optimizer_state(),
-        "problems_drawn": problems_drawn,
+        **{key: totals[key] for key in Pool.KEYS},
         "reference": reference,
     }
     if ranks.is_main():
         checkpoints.write(checkpoint / _STATE, state)
 
 
-def restore(checkpoint: Path, learner: Learner, reference: str, settings: RlSettings) -> int:
-    """Load the optimizer's state. Returns how far the run had got in its order of puzzles."""
+def restore(
+    checkpoint: Path, learner: Learner, reference: str, settings: RlSettings, puzzles: int
+) -> dict[str, Any]:
+    """Load the optimizer's state. Returns that of the run's choice of puzzles."""
     if not (checkpoint / _STATE).exists():
         raise UserError(
             f"{checkpoint} has no optimizer state: branch= needs a run that was made with "
@@ -46,7 +49,8 @@ def restore(checkpoint: Path, learner: Learner, reference: str, settings: RlSett
             "Warning: %s has the state of %s, so optimizer=%s starts with none.",
             *(checkpoint, state["optimizer"], settings.optimizer),
         )
-    return state["problems_drawn"]
+    has_same_pool = len(state.get("draws", ())) == puzzles  # a branch may train on another part
+    return {key: state[key] for key in (Pool.KEYS if has_same_pool else ["problems_drawn"])}
 
 
 def earlier_metrics(settings: RlSettings) -> list[dict[str, Any]]:

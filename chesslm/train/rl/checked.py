@@ -1,11 +1,11 @@
-"""Calls RL's three replaceable functions, and checks what they return.
+"""Calls RL's replaceable functions, and checks what they return.
 
 Tensors broadcast, so a result of the wrong shape would otherwise train on another objective.
 """
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,15 @@ from torch import Tensor
 
 from chesslm.tasks.rewards import Episode
 from chesslm.train.rl import objectives
+from chesslm.train.rl.puzzle_choice import Pool
 from chesslm.train.settings import RlSettings
 from chesslm.utils.errors import UserError
 from chesslm.utils.plugins import described
 
 # What each function is always given, in order, and what it may also ask for by name.
 _ARGUMENTS = {
-    "reward": (["episode"], ["rng"]),
+    "reward": (["episode"], ["rng", "step"]),
+    "sampler": (["pool", "count", "rng"], ["step"]),
     "advantage": (["rewards"], ["pass_k"]),
     "policy_loss": (
         ["logprob", "old_logprob", "advantage", "clip"],
@@ -61,19 +63,31 @@ def _asked_for(function: Callable, usual: int, on_offer: list[str]) -> list[str]
 class CheckedFunctions:
     def __init__(self, settings: RlSettings) -> None:
         self._settings = settings
+        self._sampler = Function("sampler", settings.sampler)
         self._reward = Function("reward", settings.reward)
         self._advantage = Function("advantage", settings.advantage)
         self._policy_loss = Function("policy_loss", settings.policy_loss)
         self.loss_needs_entropy = "entropy" in self._policy_loss.asks_for
 
-    def reward(self, episode: Episode, rng: np.random.Generator) -> float:
-        found = self._reward(episode, rng=rng)
+    def draw(self, pool: Pool, count: int, rng: np.random.Generator, step: int) -> list[int]:
+        found = self._sampler(pool, count, rng, step=step)
+        numbers = np.asarray(found)
+        is_list = numbers.shape == (count,) and numbers.dtype.kind in "iu"
+        if not (is_list and 0 <= numbers.min() <= numbers.max() < len(pool)):
+            raise self._sampler.wrong(f"{count} puzzles' numbers, from 0 to {len(pool) - 1}", found)
+        return numbers.tolist()
+
+    def reward(self, episode: Episode, rng: np.random.Generator, step: int) -> dict[str, float]:
+        """The parts that the reward is the sum of. A plain number is one part, with no name."""
+        found = self._reward(episode, rng=rng, step=step)
         try:
-            if math.isfinite(reward := float(found)):
-                return reward
+            named = found if isinstance(found, Mapping) else {"": found}
+            parts = {str(name): float(part) for name, part in named.items()}
+            if math.isfinite(sum(parts.values())):
+                return parts
         except (TypeError, ValueError, RuntimeError):
             pass
-        raise self._reward.wrong("a finite number", found)
+        raise self._reward.wrong("a finite number, or a dict of them", found)
 
     def advantage(self, reward_PG: Tensor) -> Tensor:
         found = self._advantage(reward_PG, pass_k=self._settings.pass_k)
@@ -87,8 +101,7 @@ class CheckedFunctions:
     def policy_loss(
         self, logprob_N: Tensor, old_logprob_N: Tensor, advantage_N: Tensor, **on_offer: Any
     ) -> Tensor:
-        clip, clip_high = self._settings.clip, self._settings.clip_high
-        on_offer["clip_high"] = clip if clip_high is None else clip_high
+        clip, on_offer["clip_high"] = self._settings.clip, self._settings.upper_clip
         found = self._policy_loss(logprob_N, old_logprob_N, advantage_N, clip, **on_offer)
         if not isinstance(found, Tensor) or found.shape != logprob_N.shape:
             expected = f"a loss for each token, as a tensor of shape {tuple(logprob_N.shape)}"

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from chesslm.tasks.rewards import REWARDS
+from chesslm.train.rl.puzzle_choice import SAMPLERS
 from chesslm.utils import plugins
 from chesslm.utils.errors import UserError
 
@@ -114,6 +115,7 @@ def loss_divisors(
 
 _ADVANTAGES = (standardised, centred, batch_standardised, leave_one_out, pass_at_k, best)
 FUNCTIONS: dict[str, Mapping[str, Callable]] = {
+    "sampler": SAMPLERS,
     "reward": REWARDS,
     "advantage": {function.__name__: function for function in _ADVANTAGES},
     "policy_loss": {"clipped": clipped, "cispo": cispo, "reinforce": reinforce},

@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections import Counter
+from collections import Counter, defaultdict
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -19,15 +20,16 @@ from chesslm.model.weights import save_model
 from chesslm.sampling.fast_paths import load_model
 from chesslm.store.contract import ROLLOUTS, checkpoint_path, digest_of, read_metrics
 from chesslm.store.writer import Folder
-from chesslm.tasks.choosing import still_held_out, without
+from chesslm.tasks.choosing import still_held_out
 from chesslm.tasks.policy import Policy, RolloutGroup, Sampling, token_limit
-from chesslm.tasks.protocol import Problem
+from chesslm.tasks.rewards import Episode
 from chesslm.train.chosen import settled
 from chesslm.train.learner import Learner
 from chesslm.train.loop import Metrics
 from chesslm.train.optimizers import warm_up
 from chesslm.train.rl import branching, grpo
 from chesslm.train.rl.checked import CheckedFunctions
+from chesslm.train.rl.puzzle_choice import Pool, shuffled, training_problems
 from chesslm.train.rl.trouble import TroubleWatch
 from chesslm.train.settings import RlSettings
 from chesslm.utils import ranks
@@ -47,12 +49,9 @@ class RlRun:
         self.reference, self.reference_card = load_model(settings.init, runtime)
         self.recipe = settled(folder, settings, settings.recipe(policy.model.shape, runtime.gpus))
         self.learner = Learner(policy.model, runtime, settings, self.recipe)
-        problems = policy.task.load(settings.puzzles, "train")
-        self.problems = without(policy.task, problems, settings.hold_out)
-        if not self.problems:
-            raise UserError(f"{settings.puzzles} has no training puzzles.")
+        self.problems = training_problems(policy.task, settings)
         if settings.overfit:  # the first step's puzzles; each step still samples new rollouts
-            first = _shuffle(settings.seed, 0, len(self.problems))[: self.recipe.batch]
+            first = shuffled(settings.seed, 0, len(self.problems))[: self.recipe.batch]
             self.problems = [self.problems[i] for i in first]
         self.val = policy.load_problems(settings.puzzles, "val", settings.eval_puzzles)
         self.caveats = policy.caveats(settings.puzzles)
@@ -78,16 +77,20 @@ class RlRun:
             "flops": earlier.rl_flops,
             "rollouts": earlier.rollouts,
             "executed_flops": 0,
-            "problems_drawn": 0,
             "curve": [],
         }
+        self.pool = Pool(self.problems, settings.seed, self.totals)
         if self.is_out_of_rollouts():
             raise UserError(
                 f"max_rollouts= includes earlier RL, so it must exceed {earlier.rollouts:,}."
             )
         if settings.branch:
-            self.totals["problems_drawn"] = branching.restore(
-                settings.branch, self.learner, self.reference_card.weights_sha256, settings
+            self.totals |= branching.restore(
+                settings.branch,
+                self.learner,
+                self.reference_card.weights_sha256,
+                settings,
+                len(self.pool),
             )
 
     @functools.cached_property
@@ -101,12 +104,13 @@ class RlRun:
 
     def step(self, step: int) -> Metrics:
         settings = self.settings
-        groups, reward_PG, kept = self.collect(step)
+        groups, reward_PG, parts, kept = self.collect(step)
         advantage_PG = torch.zeros_like(reward_PG)
         if kept:
             advantage_PG[kept] = self.functions.advantage(reward_PG[kept]).to(reward_PG)
 
         metrics = _describe(groups, reward_PG, advantage_PG)
+        metrics |= {f"reward/{name}": x / reward_PG.numel() for name, x in parts.items() if name}
         if settings.dynamic_sampling:
             metrics["discarded_share"] = 1 - len(kept) / len(groups)
         if step % settings.inspect_every == 0:
@@ -129,40 +133,57 @@ class RlRun:
         return metrics
 
     @record_function("sample and reward")
-    def collect(self, step: int) -> tuple[list[RolloutGroup], Tensor, list[int]]:
-        """All the groups sampled in a step, their rewards, and which of them to train on."""
+    def collect(self, step: int) -> tuple[list[RolloutGroup], Tensor, dict[str, float], list[int]]:
+        """A step's groups, their rewards, the sum of each named part, and which to train on."""
         settings = self.settings
-        sampling = Sampling(settings.group_size, settings.temperature, self.limit)
         rng = np.random.default_rng(seed_of(settings.seed, "control", step))
         groups: list[RolloutGroup] = []
         rewards: list[Tensor] = []
+        parts: dict[str, float] = defaultdict(float)
         for _ in range(settings.sampling_rounds):
-            places = range(len(groups), len(groups) + self.recipe.batch)
-            seeds = [seed_of(settings.seed, "rollouts", step, i) for i in places]
-            new = self.policy.attempt(self.draw_problems(), sampling, seeds)
-            self.totals["rollouts"] += len(new) * settings.group_size
+            new = self.sample(step, first=len(groups))
             groups += new
-            rewards.append(self.rewards(new, rng))
+            rewards.append(self.rewards(new, rng, step, parts))
             reward_PG = torch.cat(rewards)
             if not settings.dynamic_sampling:
-                return groups, reward_PG, list(range(len(groups)))
+                return groups, reward_PG, parts, list(range(len(groups)))
             is_mixed_P = (reward_PG != reward_PG[:, :1]).any(dim=1)
             kept = np.flatnonzero(is_mixed_P).tolist()[: self.recipe.batch]
             if len(kept) == self.recipe.batch or self.is_out_of_rollouts():
                 break
-        return groups, reward_PG, kept
+        return groups, reward_PG, parts, kept
 
-    def draw_problems(self) -> list[Problem]:
-        """The next puzzles of an order that is shuffled anew for each pass over the puzzles."""
-        size, count = self.recipe.batch, len(self.problems)
-        first = self.totals["problems_drawn"]
-        self.totals["problems_drawn"] = first + size
-        places = (divmod(i, count) for i in range(first, first + size))
-        return [self.problems[_shuffle(self.settings.seed, epoch, count)[i]] for epoch, i in places]
+    def sample(self, step: int, first: int) -> list[RolloutGroup]:
+        """A batch of puzzles, each in one of its images, with their rollouts."""
+        settings, count = self.settings, self.recipe.batch
+        rng = np.random.default_rng(seed_of(settings.seed, "sampler", step, first))
+        numbers = self.functions.draw(self.pool, count, rng, step)
+        images = [self.policy.task.images(self.problems[number]) for number in numbers]
+        problems = [own[rng.integers(len(own))] for own in images]
+        seeds = [seed_of(settings.seed, "rollouts", step, first + i) for i in range(count)]
+        sampling = Sampling(settings.group_size, settings.temperature, self.limit)
+        groups = self.policy.attempt(problems, sampling, seeds)
+        self.pool.see(numbers, [fmean(x.stop == "solved" for x in g.outcomes) for g in groups])
+        self.totals["rollouts"] += count * settings.group_size
+        return groups
 
-    def rewards(self, groups: list[RolloutGroup], rng: np.random.Generator) -> Tensor:
+    def rewards(
+        self,
+        groups: list[RolloutGroup],
+        rng: np.random.Generator,
+        step: int,
+        sums: dict[str, float],
+    ) -> Tensor:
+        """Each named part is added to `sums`."""
+
+        def reward(episode: Episode) -> float:
+            parts = self.functions.reward(episode, rng, step)
+            for name, part in parts.items():
+                sums[name] += part
+            return sum(parts.values())
+
         episodes = [group.episodes(self.policy.task) for group in groups]
-        reward_PG = torch.tensor([[self.functions.reward(x, rng) for x in row] for row in episodes])
+        reward_PG = torch.tensor([list(map(reward, row)) for row in episodes], dtype=torch.float32)
         if not self.settings.shuffle_rewards:
             return reward_PG
         axis = 1 if self.settings.shuffle_rewards == "group" else None
@@ -208,8 +229,7 @@ class RlRun:
         """Score the validation puzzles, and keep the weights that were scored."""
         path = checkpoint_path(self.folder.path, step)
         if self.settings.keep_optimizer:
-            drawn = self.totals["problems_drawn"]
-            branching.keep(path, self.learner, drawn, self.reference_card.weights_sha256)
+            branching.keep(path, self.learner, self.totals, self.reference_card.weights_sha256)
         sha256 = save_model(path, self.policy.model, self.card_at(step))
         point, summary = self.score(self.policy, self.spent_at(step), sha256)
         self.totals["curve"].append(point)
@@ -233,11 +253,6 @@ class RlRun:
 
     def card_at(self, step: int) -> ModelCard:
         return self.card.replace(rl=self.spent_at(step))
-
-
-@functools.lru_cache(maxsize=2)
-def _shuffle(seed: int, epoch: int, count: int) -> np.ndarray:
-    return np.random.default_rng(seed_of(seed, "puzzles", epoch)).permutation(count)
 
 
 def _describe(groups: list[RolloutGroup], reward_PG: Tensor, advantage_PG: Tensor) -> Metrics:

@@ -5,10 +5,10 @@ import pytest
 from chesslm.domains.chess.puzzles.puzzle import load_puzzles
 from chesslm.domains.chess.rules import tokens
 from chesslm.domains.chess.rules.position import from_uci
-from chesslm.domains.chess.rules.tokens import to_uci
+from chesslm.domains.chess.rules.tokens import from_text, to_uci
 from chesslm.domains.chess.traces import search_tree as chess_traces
 from chesslm.tasks import rewards
-from tests.puzzles import LEGAL, chess_task, from_text, make_puzzle
+from tests.puzzles import LEGAL, chess_task, make_puzzle
 
 BLACK_CASTLES = make_puzzle("e2e4 e7e5 g1f3 g8f6 f1c4 f8c5 d2d3", "e8g8")
 ONE_MATE = make_puzzle("e2e4 e7e5 d1f3 a7a6 f1c4 a6a5 g1h3 a5a4 h3g5 a4a3", "f3f7")

@@ -12,10 +12,9 @@ from chesslm import commands
 from chesslm.data.shards import Corpus
 from chesslm.domains.chess.games import token_arrays
 from chesslm.domains.chess.puzzles.puzzle import load_puzzles
-from chesslm.domains.chess.rules.tokens import BOS, EOS, THINK, to_text, to_uci
+from chesslm.domains.chess.rules.tokens import BOS, EOS, THINK, from_text, to_text, to_uci
 from chesslm.study.graph import Graph
 from chesslm.utils.errors import UserError
-from tests.puzzles import from_text
 
 
 def spelt(board, moves):

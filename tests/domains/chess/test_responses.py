@@ -9,8 +9,9 @@ from chesslm.domains.chess.responses import explain, puzzle_in
 from chesslm.domains.chess.rules import tokens
 from chesslm.domains.chess.rules.illegal import why_illegal
 from chesslm.domains.chess.rules.position import Position, from_uci
+from chesslm.domains.chess.rules.tokens import from_text
 from chesslm.tasks import domains
-from tests.puzzles import LEGAL, chess_task, from_text
+from tests.puzzles import LEGAL, chess_task
 
 
 def test_a_move_has_a_reason_exactly_when_the_rules_refuse_it():

@@ -10,11 +10,12 @@ import pytest
 import torch
 
 from chesslm.domains.chess.rules import tokens
+from chesslm.domains.chess.rules.tokens import from_text
 from chesslm.domains.chess.solution_odds import solution_likelihoods
 from chesslm.eval.answer_counts import AnswerCounts
 from chesslm.model.huggingface import to_transformers
 from chesslm.tasks.policy import RolloutGroup
-from tests.puzzles import LEGAL, chess_task, from_text, make_puzzle
+from tests.puzzles import LEGAL, chess_task, make_puzzle
 
 SCHOLARS = make_puzzle("e2e4 e7e5 d1h5 b8c6 f1c4 g8f6", "h5f7")
 FOOLS = make_puzzle("f2f3 e7e5 g2g4", "d8h4")

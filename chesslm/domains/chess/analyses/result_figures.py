@@ -17,7 +17,7 @@ _ACCURACY = Axis("Accuracy (pass@1)", "percent", includes=[0])
 _ENDS = ("value", "low", "high")
 
 
-def _series(
+def estimates_series(
     x: Iterable[float], cells: Iterable[Any], runs: Sequence[str] = (), **look: Any
 ) -> list:
     """A point for each of the estimates that there is, with its interval if it has one."""
@@ -36,7 +36,9 @@ def _series(
 def _by_category(title: str, sizes: dict[str, int], lines: dict[str, list]) -> tuple[Axis, list]:
     axis, series = Axis(title, names=[f"{name}\n({size})" for name, size in sizes.items()]), []
     for i, (legend, cells) in enumerate(lines.items()):
-        series += _series(range(len(sizes)), cells, legend=words(legend), colour=COLOURS[i])
+        series += estimates_series(
+            range(len(sizes)), cells, legend=words(legend), colour=COLOURS[i]
+        )
     return axis, side_by_side(series)
 
 
@@ -56,7 +58,7 @@ def policy_section(results: list[Result]) -> Items:
     ks, series = powers_up_to(best["samples"]), []
     for stage, colour in zip(("before", "after"), COLOURS, strict=False):
         cells = [estimate(best[stage], f"pass@{k}") for k in ks]
-        series += _series(ks, cells, style="joined", legend=f"{stage} RL", colour=colour)
+        series += estimates_series(ks, cells, style="joined", legend=f"{stage} RL", colour=colour)
     caption = f"Curves that meet mean sharpening; a lasting gap, new solutions. {about(best)}"
     x, y = Axis("Attempts, k", "log", ticks=ks), Axis("pass@k", "percent", includes=[0])
     yield Figure("policy-pass-at-k", "pass@k to large k", caption, x, y, series)
@@ -71,7 +73,7 @@ def reflection_section(results: list[Result]) -> Items:
     def points(methods: dict[str, Result], **look: Any) -> list[Series]:
         cells = [estimate(own, "accuracy") for own in methods.values()]
         names = list(map(words, methods))
-        return _series([own["tokens"] for own in methods.values()], cells, names, **look)
+        return estimates_series([own["tokens"] for own in methods.values()], cells, names, **look)
 
     for stage in (stage for stage in ("before", "after") if stage in best):
         votes = {name: own for name, own in best[stage].items() if name.startswith("vote_of")}
@@ -104,7 +106,7 @@ def skills_section(results: list[Result]) -> Items:
     bins = next(iter(best["models"].values()))["reliability"]
     votes, cells = [own["confidence"] for own in bins], [estimate(own, "accuracy") for own in bins]
     series = [reference_line([0, 1], [0, 1], "calibrated")]
-    series += _series(votes, cells, legend="model", colour=COLOURS[0])
+    series += estimates_series(votes, cells, legend="model", colour=COLOURS[0])
     x, y = Axis("The first move's share of votes", "percent"), Axis("That move is right", "percent")
     yield Figure("calibration", "Does it know what it knows?", about(best), x, y, series)
     yield result_tables.skill_mix(results)
@@ -120,10 +122,12 @@ def _skills_across_runs(results: list[Result]) -> Items:
         for k, colour in zip(results[0]["by_count"], COLOURS, strict=False):
             parts = [result["by_count"].get(k, {}) for result in results]
             cells = [estimate(part, key) for part in parts]
-            series += _series(x, cells, runs, legend=f"k = {k}", colour=colour)
+            series += estimates_series(x, cells, runs, legend=f"k = {k}", colour=colour)
             if key == "accuracy":
                 look = {"legend": f"k = {k}, independent", "colour": colour, "is_hollow": True}
-                series += _series(x, [estimate(p, "independent") for p in parts], runs, **look)
+                series += estimates_series(
+                    x, [estimate(p, "independent") for p in parts], runs, **look
+                )
         title = f"Skills at once against {name}: {key}"
         caption = "A point for each run and each number of skills, k, that a puzzle needs."
         if series:

@@ -22,8 +22,10 @@ from chesslm.domains.chess.rules.tokens import (
     MOVE,
     SEPARATOR,
     UNK,
+    is_black_after,
     split_moves,
     to_uci,
+    without_last_move,
     without_marks,
 )
 from chesslm.domains.chess.task import starts_right
@@ -110,7 +112,7 @@ def content(
         ("rank_answer", played, 1),
     ):
         games = {puzzle.history + b"".join(line[:ply]) for line in own if len(line) >= ply}
-        ranks = [rank(b"".join(split_moves(g)[:-1]))[to_uci(g)[-1]] for g in games] if rank else []
+        ranks = [rank(without_last_move(g))[to_uci(g)[-1]] for g in games] if rank else []
         measures[name] = float(np.mean(ranks)) if ranks else None
     return measures
 
@@ -151,7 +153,7 @@ def dependence(subject: Subject) -> dict[str, np.ndarray]:
     own = [[task.first_turn(each.tokens)[0] for each in group.rollouts] for group in groups]
     closed = [[trace for trace in row if trace is not None] for row in own]
     # From a puzzle with the same side to move, or every swapped move would be plainly illegal.
-    sides = [len(split_moves(puzzle.history)) % 2 for puzzle in subject.problems]
+    sides = [is_black_after(puzzle.history) for puzzle in subject.problems]
     swapped = [[None] * len(row) for row in own]
     for side in (0, 1):
         alike = [i for i, row in enumerate(closed) if row and sides[i] == side]

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from chesslm.config.fields import Prompt
 from chesslm.data.shards import ShardWriter
 from chesslm.domains.chess import lichess
 from chesslm.domains.chess.games.filters import FILTER_KEYS, Quotas, Sieve, with_preset
@@ -22,10 +23,12 @@ from chesslm.domains.chess.games.game_batch import (
     stored_batches,
     stored_info,
 )
+from chesslm.domains.chess.games.game_tables import game_columns
+from chesslm.domains.chess.games.position_rows import write_rows
 from chesslm.domains.chess.games.readers import Source
 from chesslm.domains.chess.games.selfplay import selfplay_batches
 from chesslm.domains.chess.games.sources import sources_at
-from chesslm.domains.chess.puzzles.puzzle import held_out_keys
+from chesslm.domains.chess.puzzles.held_out import held_out_keys
 from chesslm.domains.chess.rules.keys import KeySet
 from chesslm.domains.chess.rules.tokens import PRETRAIN_VOCAB_SIZE
 from chesslm.domains.chess.settings import GamesSettings
@@ -40,10 +43,11 @@ log = logging.getLogger(__name__)
 
 
 def prepare_games(settings: GamesSettings, folder: Folder) -> dict[str, Any]:
-    settings = with_preset(settings)
+    prompt = settings.prompt or _prompt_of_inputs(settings)
+    settings = with_preset(settings).model_copy(update={"prompt": prompt})
     positions = KeySet()
     for puzzles in settings.exclude:
-        positions.add(held_out_keys(puzzles))
+        positions.add(held_out_keys(puzzles, prompt))
     sieve = Sieve(settings, positions, _val_games(settings))
     sources = _sources(settings, sieve, folder.state)
     store = _Store(settings, folder)
@@ -64,7 +68,17 @@ def prepare_games(settings: GamesSettings, folder: Folder) -> dict[str, Any]:
         log.info("Skipped %s.", store.skipped)
     if settings.tokens and not settings.weights and not store.is_full():
         log.warning("The input ran out before tokens=%d.", settings.tokens)
-    return result | _provenance(settings)
+    if prompt == "position":
+        rows = write_rows(folder.path, SHARD_TOKENS, settings.workers)
+        result |= {f"{split}_row_tokens": tokens for split, tokens in rows.items()}
+    return result | {"prompt": prompt} | _provenance(settings)
+
+
+def _prompt_of_inputs(settings: GamesSettings) -> Prompt:
+    prompts = {read_result(path, "games")["prompt"] for path in filter(kind_of, settings.input)}
+    if len(prompts) > 1:
+        raise UserError("These games folders have different prompts. Choose one with prompt=.")
+    return prompts.pop() if prompts else "history"
 
 
 def _batches(sources: list[Source], first: int, resume_at: int) -> Iterator[tuple[int, GameBatch]]:
@@ -83,14 +97,16 @@ def _sources(settings: GamesSettings, sieve: Sieve, cache: Path) -> list[Source]
 
     sources: list[Source] = []
     if val := settings.val:
-        sources.append(lambda start: map(sieve.decontaminate, stored_batches(val, ["val"], start)))
+        sources.append(lambda start: map(sieve.usable, stored_batches(val, ["val"], start)))
     if settings.source == "selfplay":
         play = functools.partial(selfplay_batches, settings.games, settings.seed, workers)
         sources.append(sifted(play))
     elif settings.source == "lichess":
         sources += map(sifted, lichess.month_sources(settings, cache))
     for path, share in zip(settings.input, _mix_shares(settings), strict=True):
-        found = sources_at(path, workers, settings.partial, settings.column)
+        found = sources_at(
+            path, workers, settings.partial, game_columns(settings.column, settings.columns)
+        )
         sources += [sifted(each, share) for each in found]
     return sources
 
@@ -129,6 +145,8 @@ def _provenance(settings: GamesSettings) -> dict[str, Any]:
     if settings.source:
         parents.append({"synthetic": settings.source == "selfplay"})
     inherited = set.intersection(*(set(parent.get("excluded", [])) for parent in parents))
+    if settings.prompt == "position" and any(p.get("prompt") == "history" for p in parents):
+        inherited = set()  # they were cleared of positions, but not of their images
     return {
         "synthetic": any(parent.get("synthetic", False) for parent in parents),
         "excluded": sorted(inherited | set(map(digest_of, settings.exclude))),

@@ -67,9 +67,11 @@ class Sieve:
         if self.val_games:
             held = self.val_games.contains(batch.info["key"]) & (batch.info["split"] != VAL)
             batch = batch.drop(held, "in_validation_set")
-        return self.decontaminate(batch)
+        return self.usable(batch)
 
-    def decontaminate(self, batch: GameBatch) -> GameBatch:
+    def usable(self, batch: GameBatch) -> GameBatch:
+        if self.settings.prompt == "history":
+            batch = batch.drop(batch.is_set_up, "set_up_position")
         if not self.positions:
             return batch
         return batch.drop(self.positions.reached_by(batch.tokens, batch.ends), "reaches_puzzle")

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from chesslm.data.shards import count_shards, shard_file
-from chesslm.domains.chess.rules.tokens import MATE
+from chesslm.domains.chess.rules.tokens import MATE, WHITE
 from chesslm.utils.errors import UserError, excerpt
 
 SPLITS = ("train", "val", "mine")
@@ -80,6 +80,10 @@ class GameBatch:
     def ends_in_mate(self) -> np.ndarray:
         """Marks are the rules', not the input's, so the token before <eos> tells."""
         return self.tokens[self.ends - 2] == MATE
+
+    @property
+    def is_set_up(self) -> np.ndarray:
+        return self.tokens[self.ends - self.info["length"] + 1] >= WHITE
 
     def select(self, keep: np.ndarray) -> "GameBatch":
         if keep.all():

@@ -3,7 +3,7 @@
 import datetime
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from chesslm.data import tables
-from chesslm.data.columns import Columns, WrongColumns
+from chesslm.data.columns import Columns, WrongColumns, check_names
 from chesslm.domains.chess.games.filters import SPEEDS
 from chesslm.domains.chess.games.game_batch import GameBatch
 from chesslm.domains.chess.games.readers import parse
@@ -21,6 +21,8 @@ from chesslm.utils.errors import UserError
 from chesslm.utils.threads import ordered_map
 
 _MOVES = "movetext|moves|pgn|transcript|moves_san|moves_uci|san|uci"
+_SETUP_COLUMNS = ("initialFen", "initial_setup")
+_SPEED_COLUMNS = ("speed", "time_class")
 # Each tag is taken from the first of its columns that has a value. Dotted names are the API's.
 _TAG_COLUMNS = {
     "GameId": ("GameId", "id"),
@@ -28,15 +30,16 @@ _TAG_COLUMNS = {
     "LichessURL": ("LichessURL", "GameUrl", "url"),
     "WhiteElo": ("WhiteElo", "white_rating", "players.white.rating"),
     "BlackElo": ("BlackElo", "black_rating", "players.black.rating"),
-    "Date": ("Date", "createdAt"),
+    "Date": ("Date", "createdAt", "end_time"),
     "UTCDate": ("UTCDate",),
-    "TimeControl": ("TimeControl", "clock.initial", "speed"),
-    "Variant": ("Variant",),
-    "FEN": ("FEN", "initialFen"),
+    "TimeControl": ("TimeControl", "increment_code", "clock.initial", *_SPEED_COLUMNS),
+    "Variant": ("Variant", "rules"),
+    "FEN": (*_SETUP_COLUMNS, "FEN"),
 }
 _OPTIONAL = (*itertools.chain(*_TAG_COLUMNS.values()), "clock.increment")
 # As in ['e4', 'e5'] or e4,e5, which is how a list comes out in a CSV file.
 _LISTED_MOVES = r"""^\s*(\[\s*['"\]]|\[?[A-Za-z]\w+,)"""
+_HAS_TAGS = r'^\[\w+ "'
 _LEADING_SEMICOLON = r"^;\s*\S*\d"  # before a move or its number, and so not a comment
 _GROUPED_RATING = r"^\d\D\d\d"  # as in 1,512, which a tag's reader would take for 1
 # Seconds or milliseconds since 1970.
@@ -49,13 +52,15 @@ class _Rows(NamedTuple):
     end: int  # the number of rows in the table up to here
 
 
-def game_columns(column: str | None) -> Columns:
-    return Columns((column or _MOVES,), tuple(name for name in _OPTIONAL if name != column))
+def game_columns(column: str | None = None, names: Mapping[str, str] | None = None) -> Columns:
+    check_names(names or {}, (_MOVES, *_OPTIONAL))
+    optional = tuple(name for name in _OPTIONAL if name != column)
+    return Columns((column or _MOVES,), optional, names=names or {})
 
 
 def parquet_rows(path: Path, wanted: Columns) -> Iterator[_Rows]:
     end = 0
-    for arrays in tables.parquet_batches(path, wanted.required, wanted.optional):
+    for arrays in tables.parquet_batches(path, wanted):
         first, end = end, end + len(arrays[wanted.required[0]])
         yield _Rows(arrays, _row_namer(path, first), end)
 
@@ -99,6 +104,11 @@ def _as_pgn(rows: _Rows, moves_column: str) -> pa.Array:
     moves = _mend(cells.pop(moves_column), _LISTED_MOVES, lambda cell, _: _without_commas(cell))
     # Semicolons go before each game, and a cell may hold several. A result ends one just as well.
     moves = _mend(moves, _LEADING_SEMICOLON, lambda cell, _: cell[1:].replace(";", " * "))
+    if "FEN" in cells:  # beside a whole PGN or a starting position, it is the last position
+        is_last = pc.or_(
+            pc.match_substring_regex(moves, _HAS_TAGS), bool(cells.keys() & _SETUP_COLUMNS)
+        )
+        cells["FEN"] = pc.if_else(is_last, "", cells["FEN"])
     parts = []
     for tag, values in _tag_values(cells, rows.where).items():
         parts += [f'[{tag} "', values, '"]\n']
@@ -114,10 +124,11 @@ def _tag_values(cells: dict[str, pa.Array], where: Callable[[int], str]) -> dict
         clock = pc.binary_join_element_wise(cells["clock.initial"], cells["clock.increment"], "+")
         # pandas writes 180.0 in a column that has gaps.
         cells["clock.initial"] = pc.replace_substring_regex(clock, r"\.\d+|^\+$", "")
-    if "speed" in cells:  # where the clock is not given, the shortest of that speed stands for it
-        cells["speed"] = _mend(
-            cells["speed"], ".", lambda cell, _: f"{SPEEDS.get(cell.lower(), 0)}"
-        )
+    if "increment_code" in cells:  # its clock is in minutes
+        cells["increment_code"] = _mend(cells["increment_code"], r"^\d+\+\d+$", _in_seconds)
+    # Where the clock is not given, the shortest of that speed stands for it.
+    for name in cells.keys() & _SPEED_COLUMNS:
+        cells[name] = _mend(cells[name], ".", lambda cell, _: f"{SPEEDS.get(cell.lower(), 0)}")
     values: dict[str, pa.Array] = {}
     for tag, names in _TAG_COLUMNS.items():
         for column in (cells[name] for name in names if name in cells):
@@ -144,6 +155,11 @@ def _mend(cells: pa.Array, pattern: str, rewrite: Callable[[str, int], str]) -> 
     return pc.replace_with_mask(cells, matches, _strings(list(rewritten)))
 
 
+def _in_seconds(clock: str, row: int) -> str:
+    minutes, _, increment = clock.partition("+")
+    return f"{60 * int(minutes)}+{increment}"
+
+
 def _without_commas(listed: str) -> str:
     return re.sub(r"""[][,'"]""", " ", listed)
 
@@ -162,6 +178,7 @@ def _as_strings(array: pa.Array) -> pa.Array:
     try:
         if pa.types.is_list(array.type) or pa.types.is_large_list(array.type):
             array = pc.binary_join(array.cast(pa.list_(pa.string())), " ")
-        return pc.utf8_trim_whitespace(array.cast(pa.string()).fill_null(""))
+        cells = pc.utf8_trim_whitespace(array.cast(pa.string()).fill_null(""))
+        return pc.if_else(pc.is_in(cells, pa.array(tables.MISSING)), "", cells)
     except pa.ArrowException:  # a type that Arrow cannot write as text
         return _strings([tables.as_text(value) for value in array.to_pylist()])

@@ -28,46 +28,46 @@ _OTHERS = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".txt")
 _HEAD_BYTES = 1 << 18
 # In a CSV cell, a tag's quotes are doubled.
 _TAG_LINE = re.compile(rb"""(?:^(?:\xef\xbb\xbf)?|[\r\n])[ \t]*\[\s*\w+\s*"(?!"[^\]])""")
-_JSON_OBJECT = re.compile(r'\s*\{\s*"[^"\n]*"\s*:')
 
 log = logging.getLogger(__name__)
 
 
-def game_files(path: Path, column: str | None = None) -> list[Path]:
+def game_files(path: Path, columns: Columns) -> list[Path]:
     """Those of a file, folder or glob that are to be read. The others are named in a note."""
     found, ignored = streams.files_of_kind(path, _USUAL, _OTHERS)
     # If none seems to hold games, reading them says what they hold instead.
-    wanted = [file for file in found if len(found) == 1 or _may_hold_games(file, column)] or found
+    wanted = [file for file in found if len(found) == 1 or _may_hold_games(file, columns)] or found
     streams.note_ignored(path, sorted({*ignored, *found} - {*wanted}))
     return wanted
 
 
 def sources_at(
-    path: Path, workers: int | None, partial: bool = False, column: str | None = None
+    path: Path, workers: int | None, partial: bool = False, columns: Columns | None = None
 ) -> list[Source]:
     if kind_of(path):
         read_result(path, "games")
         return [lambda start: stored_batches(path, start=start)]
-    wanted = set(game_files(path, column))
+    columns = columns or game_columns()
+    wanted = set(game_files(path, columns))
     # A checkpoint counts sources, so a file that is passed over keeps its place among them.
     return [
-        functools.partial(_file_batches, file, workers, partial, game_columns(column))
+        functools.partial(_file_batches, file, workers, partial, columns)
         if file in wanted
         else lambda start: iter(())
         for file in streams.files_of_kind(path, _USUAL, _OTHERS)[0]
     ]
 
 
-def _may_hold_games(file: Path, column: str | None) -> bool:
+def _may_hold_games(file: Path, columns: Columns) -> bool:
     if streams.suffix_of(file) in (*_USUAL, ".zip") or streams.is_parquet(file):
         return True
     for _, chunks in streams.streams(file, (".pgn",), _OTHERS):
         head = _head(up_to_cut(chunks, partial=True))[0]
         text = head.decode("utf-8-sig", "replace")
-        if _JSON_OBJECT.match(text):
+        if tables.is_json(text):
             keys = re.findall(r'"([^"\n]*)"\s*:', text)
-            return not game_columns(column).missing(keys)
-        is_table = tables.has_header(text, game_columns(column))
+            return not columns.missing(keys)
+        is_table = tables.has_header(text, columns)
         return bool(is_table or _TAG_LINE.search(head) or find_layout(head).has_games)
     return False
 
@@ -104,7 +104,7 @@ def _stream_batches(
     if _TAG_LINE.search(head):
         return pgn_batches(name, chunks, workers, partial, start)
     text = head.decode("utf-8-sig", "replace")
-    if not (_JSON_OBJECT.match(text) or tables.has_header(text, columns)):
+    if not (tables.is_json(text) or tables.has_header(text, columns)):
         layout = find_layout(head)
         if layout.doubt:
             log.warning(

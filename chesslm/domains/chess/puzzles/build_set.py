@@ -19,19 +19,14 @@ from chesslm.data.tables import Row, split_file
 from chesslm.domains.chess import lichess
 from chesslm.domains.chess.games.game_batch import GameBatch, Skipped, lichess_id
 from chesslm.domains.chess.games.sources import sources_at
-from chesslm.domains.chess.puzzles.lichess_tables import (
-    Candidate,
-    Histories,
-    check_rows,
-    game_of,
-    games_by_id,
-    pgn_of,
-    puzzle_rows,
-)
+from chesslm.domains.chess.puzzles.checking import Candidate, Histories, check_rows, games_by_id
+from chesslm.domains.chess.puzzles.generating import generate_puzzles
 from chesslm.domains.chess.puzzles.mining import mine_puzzles
 from chesslm.domains.chess.puzzles.puzzle import SPLITS
+from chesslm.domains.chess.puzzles.rows import game_of, pgn_of, puzzle_rows, source_of
 from chesslm.domains.chess.puzzles.selection import choose
-from chesslm.domains.chess.rules.keys import KeySet, fractions, joined, line_keys
+from chesslm.domains.chess.rules.keys import KeySet, fractions, image_keys, joined, line_keys
+from chesslm.domains.chess.rules.tokens import split_setup
 from chesslm.domains.chess.settings import PuzzlesSettings
 from chesslm.store.contract import kind_of, read_result
 from chesslm.store.writer import Folder
@@ -62,22 +57,26 @@ def prepare_puzzles(settings: PuzzlesSettings, folder: Folder) -> dict[str, Any]
     skipped, spool = Skipped(), folder.state / "candidates.arrow"
     folder.state.mkdir(exist_ok=True)
     try:
-        positions, games, test_only = _spool(_candidates(settings, folder, skipped), spool)
-        splits = _assign_splits(positions, games, test_only, settings, skipped)
-        _drop_leaks(spool, positions, splits, skipped)
-        sources = _write(spool, splits, folder.path)
+        images, games, test_only = _spool(_candidates(settings, folder, skipped), spool)
+        splits = _assign_splits(images.min(axis=1), games, test_only, settings, skipped)
+        _drop_leaks(spool, images, splits, skipped)
+        sources, without_history = _write(spool, splits, folder.path)
     finally:
         spool.unlink(missing_ok=True)
         if not any(folder.state.iterdir()):  # downloads are kept for a rerun
             folder.state.rmdir()
     if skipped.counts:
         log.info("Skipped %s.", skipped)
+    if without_history:
+        log.info("%d puzzles have no game, and so are for prompt=position only.", without_history)
     parents = [path for path in (settings.mine, *settings.history) if path and kind_of(path)]
     return {
         **{split: sum(counts[split] for counts in sources.values()) for split in SPLITS},
         "sources": sources,
+        "without_history": without_history,
         **skipped.report(),
-        "synthetic": any(read_result(path)["synthetic"] for path in parents),
+        "synthetic": "generated" in sources
+        or any(read_result(path)["synthetic"] for path in parents),
     }
 
 
@@ -86,11 +85,11 @@ class _Tables:
 
     def __init__(self, settings: PuzzlesSettings, downloads: Path) -> None:
         self.settings, self.path = settings, settings.input
-        self.histories: Histories | None = None
+        self.histories: Histories = {}
         self.chosen: set[int] | None = None
         if settings.source:
             self.path = lichess.download_puzzle_table(settings.database_url, downloads)
-        fetches = settings.source and (settings.fetch_missing or not settings.history)
+        fetches = settings.fetches_games
         games = _games_at(settings.history, settings.workers)
         if settings.history and not fetches:
             self.histories = games_by_id(games, self._wanted_games())
@@ -104,12 +103,14 @@ class _Tables:
             fetched = lichess.export_games(settings.api_url, missing, downloads)
             self.histories = games_by_id(fetched, wanted) | at_hand
 
-    def test_rows(self) -> Iterator[Row]:
-        return puzzle_rows(self.settings.test) if self.settings.test else iter(())
+    def test_rows(self, skipped: Skipped | None = None) -> Iterator[Row]:
+        path = self.settings.test
+        return puzzle_rows(path, self.settings.columns, skipped=skipped) if path else iter(())
 
     def rows(self, skipped: Skipped | None = None) -> Iterator[Row]:
         """Those that pass the filter and, once `keep=` has chosen, are chosen."""
-        rows = puzzle_rows(self.path, self.settings.filter == "study", skipped) if self.path else ()
+        names, is_filtered = self.settings.columns, self.settings.filter == "study"
+        rows = puzzle_rows(self.path, names, is_filtered, skipped) if self.path else ()
         for number, row in enumerate(rows):
             if self.chosen is None or number in self.chosen:
                 yield row
@@ -122,24 +123,29 @@ class _Tables:
         return np.unique(np.fromiter(filter(None, games), np.int64))
 
     def _has_game(self, row: Row) -> bool:
-        return self.histories is None or bool(pgn_of(row) or self.histories.get(game_of(row)))
+        """Given `history=`, `keep=` chooses among the puzzles whose games are known."""
+        is_joined = self.settings.history and not self.settings.fetches_games
+        return not is_joined or bool(pgn_of(row) or self.histories.get(game_of(row)))
 
 
 def _candidates(settings: PuzzlesSettings, folder: Folder, skipped: Skipped) -> Iterator[Candidate]:
     """Of two with the same position the first is kept, so the test table leads."""
     tables = _Tables(settings, folder.state)
-    for path, source, rows in [
-        (settings.test, "test_table", tables.test_rows()),
-        (tables.path, "lichess", tables.rows(skipped)),
-    ]:
+
+    def checked(path: Path, source: str, rows: Iterator[Row]) -> Iterator[Candidate]:
         shown = tqdm(rows, source, leave=False, disable=None)
-        checked = check_rows(shown, source, tables.histories, skipped)
-        if first := next(checked, None):
-            yield from itertools.chain([first], checked)
-        elif path:
+        found = check_rows(shown, source, tables.histories, skipped)
+        if not (first := next(found, None)):
             raise UserError(f"No usable puzzle in {path}. Skipped: {skipped}.")
+        return itertools.chain([first], found)
+
+    if settings.test:
+        yield from checked(settings.test, "test_table", tables.test_rows(skipped))
+    if path := tables.path:
+        yield from checked(path, source_of(path, settings.columns), tables.rows(skipped))
     if settings.mine:
         yield from mine_puzzles(settings.mine, settings)
+    yield from generate_puzzles(settings)
 
 
 def _games_at(paths: list[Path], workers: int | None) -> Iterator[GameBatch]:
@@ -147,16 +153,17 @@ def _games_at(paths: list[Path], workers: int | None) -> Iterator[GameBatch]:
         yield from tqdm(source(0), "Joining", leave=False, disable=None)
 
 
-def _spool(candidates: Iterator[Candidate], spool: Path) -> np.ndarray:
-    """Write the candidates. Returns their positions, their games and which are for testing only."""
-    numbers = []
+def _spool(candidates: Iterator[Candidate], spool: Path) -> tuple[np.ndarray, ...]:
+    """Write the candidates. Returns their images' keys, their games and which are only to test."""
+    images, numbers = [], []
     with pa.OSFile(str(spool), "wb") as file, pa.ipc.new_stream(file, _SCHEMA) as writer:
         while rows := list(itertools.islice(candidates, _BATCH_ROWS)):
             writer.write(pa.record_batch(list(zip(*rows, strict=True)), schema=_SCHEMA))
-            numbers.append(np.array([(r.position, r.game, r.source == "test_table") for r in rows]))
+            images.append(image_keys([row.history for row in rows]))
+            numbers.append(np.array([(row.game, row.source == "test_table") for row in rows]))
     if not numbers:
         raise UserError("No puzzle was found. Mining needs more games, or a higher mine_share=.")
-    return np.concatenate(numbers).T.copy()
+    return np.concatenate(images), *np.concatenate(numbers).T.copy()
 
 
 def _spooled(spool: Path) -> Iterator[tuple[int, pa.RecordBatch]]:
@@ -182,14 +189,15 @@ def _assign_splits(
     return splits
 
 
-def _drop_leaks(spool: Path, positions: np.ndarray, splits: np.ndarray, skipped: Skipped) -> None:
-    """No puzzle's line may pass through the position of a puzzle in another split.
+def _drop_leaks(spool: Path, images: np.ndarray, splits: np.ndarray, skipped: Skipped) -> None:
+    """No puzzle's line may pass through any image of a puzzle in another split.
 
     This also keeps a game within one split when its puzzles do not name it.
     """
     kept = np.flatnonzero(splits != _DROPPED)
-    kept = kept[np.argsort(positions[kept])]
-    ordered, is_position = positions[kept], KeySet(positions[kept])
+    positions = images[kept].ravel()
+    order = np.argsort(positions)
+    kept, ordered, is_position = kept[order // images.shape[1]], positions[order], KeySet(positions)
     leaks = np.zeros(len(splits), bool)
     for first, batch in _spooled(spool):
         parts = zip(batch["history"].to_pylist(), batch["solution"].to_pylist(), strict=True)
@@ -202,8 +210,10 @@ def _drop_leaks(spool: Path, positions: np.ndarray, splits: np.ndarray, skipped:
     splits[leaks] = _DROPPED
 
 
-def _write(spool: Path, splits: np.ndarray, out: Path) -> dict[str, dict[str, int]]:
+def _write(spool: Path, splits: np.ndarray, out: Path) -> tuple[dict[str, dict[str, int]], int]:
+    """Returns the count for each source and split, and how many have no history."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
+    set_ups = 0
     for number, split in enumerate(SPLITS):
         with (
             files.atomic(split_file(out, split)) as partial,
@@ -213,6 +223,8 @@ def _write(spool: Path, splits: np.ndarray, out: Path) -> dict[str, dict[str, in
                 rows = batch.filter(splits[first : first + len(batch)] == number)
                 if len(rows):
                     writer.write_batch(rows)
+                set_ups += sum(bool(split_setup(line)[0]) for line in rows["history"].to_pylist())
                 for source, count in Counter(rows["source"].to_pylist()).items():
                     counts[source][split] += count
-    return {source: {split: counts[source][split] for split in SPLITS} for source in sorted(counts)}
+    by_source = {name: {split: counts[name][split] for split in SPLITS} for name in sorted(counts)}
+    return by_source, set_ups

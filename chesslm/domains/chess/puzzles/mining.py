@@ -12,13 +12,13 @@ import numpy as np
 from tqdm import tqdm
 
 from chesslm.domains.chess.games.game_batch import stored_batches
-from chesslm.domains.chess.puzzles.lichess_tables import Candidate
+from chesslm.domains.chess.puzzles.checking import Candidate
 from chesslm.domains.chess.puzzles.selection import apportion
 from chesslm.domains.chess.rules.compiled import as_array
 from chesslm.domains.chess.rules.keys import final_key, fractions
 from chesslm.domains.chess.rules.mates import first_mate
 from chesslm.domains.chess.rules.position import Position
-from chesslm.domains.chess.rules.tokens import MATE, piece_and_target, split_moves
+from chesslm.domains.chess.rules.tokens import MATE, is_black_after, piece_and_target, split_moves
 from chesslm.domains.chess.settings import PuzzlesSettings
 from chesslm.store.contract import read_result
 from chesslm.utils.errors import UserError
@@ -108,7 +108,7 @@ class _AnswerBalance:
     def admit(self, history: bytes, solution: bytes) -> bool:
         # Any mate solves a puzzle, listed or not.
         mates = [move for move in Position.after(history).legal_moves() if move[-1] == MATE]
-        side = len(split_moves(history)) % 2
+        side = is_black_after(history)
         answers = {(side, piece_and_target(move)) for move in (split_moves(solution)[0], *mates)}
         if any(self._counts[answer] > self._max_share * self._puzzles for answer in answers):
             return False

@@ -2,20 +2,25 @@
 
 import bisect
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from chesslm.data import tables
 from chesslm.data.tables import split_file
-from chesslm.domains.chess.rules.tokens import split_moves, to_uci
+from chesslm.domains.chess.rules.tokens import (
+    IMAGES,
+    IMAGES_WITH_CASTLING,
+    split_moves,
+    split_setup,
+    to_uci,
+)
 from chesslm.store.contract import read_result
 from chesslm.utils.errors import UserError
 
 SPLITS = ("train", "val", "test")
+SOURCES = ("mined", "balanced", "generated", "lichess", "table", "test_table")
 # The paper's bins B1 to B5 begin above these ratings.
 RATING_EDGES = (800, 1200, 1600, 2000, 2400)
 RATING_RANGES = {
@@ -30,10 +35,10 @@ _COLUMNS = ("id", "source", "rating", "themes", "history", "solution", "game")
 class Puzzle:
     id: str
     split: str
-    source: str  # "lichess", "mined", "balanced" or "test_table"
+    source: str  # one of SOURCES
     rating: int | None
     themes: tuple[str, ...]
-    history: bytes  # move tokens through the opponent's set-up move, without <bos>
+    history: bytes  # the line that leads to it, without <bos>: its game, or else its set-up
     solution: tuple[bytes, ...]  # solver's move, reply, ..., solver's move
     game: int = 0  # the id of the game that it comes from, or a hash that stands for it
 
@@ -46,16 +51,38 @@ class Puzzle:
         """Its rating bin or, if it has no rating, its length."""
         return self.rating_bin or f"{len(self.solution) // 2 + 1}-move"
 
+    @property
+    def has_history(self) -> bool:
+        return not split_setup(self.history)[0]
+
+    def images(self) -> list["Puzzle"]:
+        """As a bare position, and then flipped and mirrored as far as the rules allow."""
+        from chesslm.domains.chess.rules.position import Position  # Numba is slow to import
+
+        position = Position.after(self.history)
+        return [
+            replace(
+                self,
+                history=position.image(number).setup(),
+                solution=tuple(move.translate(image) for move in self.solution),
+            )
+            for number, image in enumerate(IMAGES)
+            if number < IMAGES_WITH_CASTLING or not position.board.castling
+        ]
+
     def solution_in_uci(self) -> list[str]:
         return to_uci(self.history + b"".join(self.solution))[-len(self.solution) :]
 
     def record(self) -> dict[str, Any]:
         """As `chesslm show` prints it, and users' functions get it."""
+        from chesslm.domains.chess.rules.pychess import board_after  # slow to import
+
         return {
             "id": self.id,
             "split": self.split,
             "source": self.source,
-            "history": " ".join(to_uci(self.history)),
+            "fen": board_after(self.history).fen(),
+            "history": " ".join(to_uci(self.history)) if self.has_history else None,
             "solution": " ".join(self.solution_in_uci()),
             "rating": self.rating,
             "themes": list(self.themes),
@@ -75,12 +102,3 @@ def stream_puzzles(path: Path, split: str) -> Iterator[Puzzle]:
         for name, source, rating, themes, history, solution, game in rows:
             moves = tuple(split_moves(solution))
             yield Puzzle(name, split, source, rating, tuple(themes.split()), history, moves, game)
-
-
-def held_out_keys(path: Path) -> np.ndarray:
-    """The position keys of the validation and test puzzles."""
-    read_result(path, "puzzles")
-    files = [split_file(path, split) for split in ("val", "test")]
-    batches = [batch for file in files for batch in tables.parquet_batches(file, ["position"])]
-    keys = [key for batch in batches for key in batch["position"].to_pylist()]
-    return np.array(keys, np.int64)

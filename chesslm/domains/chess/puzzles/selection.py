@@ -9,8 +9,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from chesslm.data.tables import Row
-from chesslm.domains.chess.puzzles.lichess_tables import rating_of, themes_of
 from chesslm.domains.chess.puzzles.puzzle import RATING_EDGES
+from chesslm.domains.chess.puzzles.rows import moves_of, rating_of, themes_of
 from chesslm.domains.chess.settings import PuzzlesSettings
 from chesslm.utils.errors import UserError
 
@@ -29,7 +29,7 @@ def choose(rows: Iterable[tuple[int, Row]], keep: int, settings: PuzzlesSettings
     kinds: dict[tuple[tuple[str, ...], int], int] = {}
     bins: dict[int, array] = defaultdict(lambda: array("i"))
     for number, row in rows:
-        kind = (tuple(themes_of(row)) or ("",), len(row.cells["Moves"].split()))
+        kind = (tuple(themes_of(row)) or ("",), len(moves_of(row)))
         rating_bin = bisect.bisect_left(RATING_EDGES, rating_of(row) or 0) - 1
         members = bins[rating_bin if settings.rating_shares else 0]
         members.extend([number, kinds.setdefault(kind, len(kinds))])

@@ -43,7 +43,7 @@ def skills_of(puzzle: Puzzle) -> frozenset[str]:
 
 
 def is_labelled(puzzle: Puzzle) -> bool:
-    return puzzle.source != "mined" and bool(puzzle.themes)
+    return puzzle.source in ("lichess", "test_table") and bool(puzzle.themes)
 
 
 def label_by_rule(puzzle: Puzzle) -> list[str]:

@@ -8,9 +8,9 @@ from contextlib import ExitStack, contextmanager
 import chess
 import chess.engine
 
-from chesslm.domains.chess.rules.position import from_uci
-from chesslm.domains.chess.rules.pychess import material
-from chesslm.domains.chess.rules.tokens import split_moves, to_uci
+from chesslm.domains.chess.rules.position import Position
+from chesslm.domains.chess.rules.pychess import board_after, material
+from chesslm.domains.chess.rules.tokens import split_moves, split_setup, to_uci
 from chesslm.utils.errors import UserError
 
 # Limits of depth, on one thread with a fresh table each game, make the search repeatable.
@@ -44,7 +44,8 @@ def tactic_finder(
 def _first_tactic(
     engine: chess.engine.SimpleEngine, moves: bytes, max_history: int
 ) -> tuple[bytes, bytes]:
-    board, history, game = chess.Board(), b"", object()
+    history, game = split_setup(moves)[0], object()
+    board = board_after(history)
 
     def clear_line(board: chess.Board, limit: chess.engine.Limit) -> list[chess.Move]:
         """The best move and its reply, if no other move wins and it is not a matter of mate."""
@@ -71,5 +72,6 @@ def _first_tactic(
             for step in pair:
                 line.push(step)
             if material(line, solver) >= goal:
-                return history, from_uci([m.uci() for m in line.move_stack[:-1]])[len(history) :]
+                solution = [move.uci() for move in line.move_stack[len(board.move_stack) : -1]]
+                return history, Position.after(history).spell(solution)
     return b"", b""

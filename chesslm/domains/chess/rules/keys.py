@@ -8,13 +8,12 @@ from itertools import accumulate
 
 import numpy as np
 
-from chesslm.domains.chess.rules.board import START, Board, piece_planes, play
+from chesslm.domains.chess.rules.board import Board, piece_planes, play
 from chesslm.domains.chess.rules.compiled import as_array, int64
-from chesslm.domains.chess.rules.notation import NO_MOVE, read_move
-from chesslm.domains.chess.rules.tokens import BISHOP, BOS, KING, KNIGHT, PAWN, QUEEN, ROOK
+from chesslm.domains.chess.rules.notation import NO_MOVE, read_move, replay
+from chesslm.domains.chess.rules.setups import IMAGE_OF_TOKEN, image_of, read_setup
+from chesslm.domains.chess.rules.tokens import BOS
 from chesslm.utils.jit import compiled, inlined
-
-_FEN_PIECES = np.array([b"...kqrbnp".find(c | 32) for c in range(256)])
 
 
 @inlined
@@ -33,38 +32,41 @@ def position_key(board: Board) -> int:
 
 
 @compiled
-def placement_key(placement: np.ndarray, black_to_move: bool) -> int:
-    """The key of a FEN's first field."""
-    kinds, white, black, cell = np.zeros(PAWN + 1, np.int64), 0, 0, 0
-    for character in placement:
-        if ord("1") <= character <= ord("8"):
-            cell += character - ord("0")
-        elif _FEN_PIECES[character] >= KING and cell < 64:
-            bit = 1 << 8 * (cell & 7) + 7 - (cell >> 3)
-            kinds[_FEN_PIECES[character]] |= bit
-            white, black = (white, black | bit) if character & 32 else (white | bit, black)
-            cell += 1
-    ours, theirs = (black, white) if black_to_move else (white, black)
-    diagonal, straight = kinds[BISHOP] | kinds[QUEEN], kinds[ROOK] | kinds[QUEEN]
-    pieces = (kinds[PAWN], kinds[KNIGHT], diagonal, straight, kinds[KING])
-    return position_key(Board(*pieces, ours, theirs, 0, 0, int64(black_to_move)))
-
-
-@compiled
 def line_keys(tokens: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The key after every move of legal lines joined end to end, and the line that it is in."""
+    """Of legal lines joined end to end: the key after each set-up and move, and its line."""
     keys, lines = np.empty(len(tokens), np.int64), np.empty(len(tokens), np.int32)
     count = start = 0
     for line, end in enumerate(ends):
-        moves, board = tokens[start:end], START
-        move, at = read_move(board, moves, int64(end > start and moves[0] == BOS))
-        while move != NO_MOVE:
+        own = tokens[start:end]
+        first = int64(end > start and own[0] == BOS)
+        board, at = read_setup(own, first)
+        while True:
+            if at > first:
+                keys[count], lines[count] = position_key(board), line
+                count += 1
+            move, at = read_move(board, own, at)
+            if move == NO_MOVE:
+                break
             board = play(board, move)
-            keys[count], lines[count] = position_key(board), line
-            count += 1
-            move, at = read_move(board, moves, at)
         start = end
     return keys[:count], lines[:count]
+
+
+@compiled
+def _image_keys(tokens: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    keys, start = np.empty((len(ends), len(IMAGE_OF_TOKEN)), np.int64), 0
+    for line, end in enumerate(ends):
+        board, at = read_setup(tokens[start:end], int64(0))
+        board = replay(board, tokens[start + at : end])[0]
+        for image in range(len(IMAGE_OF_TOKEN)):
+            keys[line, image] = position_key(image_of(board, image))
+        start = end
+    return keys
+
+
+def image_keys(lines: list[bytes]) -> np.ndarray:
+    """For each line, the key of the position that it reaches, and those of its other images."""
+    return _image_keys(*joined(lines))
 
 
 def joined(lines: list[bytes]) -> tuple[np.ndarray, np.ndarray]:

@@ -7,7 +7,6 @@ Each depth has its own function, because Numba cannot reliably cache recursive o
 import numpy as np
 
 from chesslm.domains.chess.rules.board import (
-    START,
     Board,
     in_check,
     is_mate,
@@ -17,8 +16,11 @@ from chesslm.domains.chess.rules.board import (
 )
 from chesslm.domains.chess.rules.compiled import int64
 from chesslm.domains.chess.rules.notation import NO_MOVE, read_move, write_move
+from chesslm.domains.chess.rules.setups import read_setup
 from chesslm.domains.chess.rules.tokens import MATE, MAX_MOVE_TOKENS
 from chesslm.utils.jit import compiled
+
+LONGEST_MATE = 3
 
 
 @compiled
@@ -108,19 +110,25 @@ def solve(board: Board, length: int) -> np.ndarray:
 
 
 @compiled
+def mates_by_checks(board: Board, length: int) -> bool:
+    """A quick test of whether `solve` is worth its time."""
+    return _puzzle_move(board, length, np.bool_(True)) != NO_MOVE
+
+
+@compiled
 def first_mate(
-    moves: np.ndarray, plies: int, length: int, max_history: int
+    game: np.ndarray, plies: int, length: int, max_history: int
 ) -> tuple[int, np.ndarray]:
     """A game's first puzzle of `length` moves: the tokens that lead to it, and its solution."""
-    board, at = START, int64(0)
+    board, at = read_setup(game, int64(0))
     # A mate with quiet moves is sought only where the game did end in mate that many moves later.
-    finale = plies - (2 * length - 1) if moves[-1] == MATE else -1
+    finale = board.ply + plies - (2 * length - 1) if game[-1] == MATE else -1
     while True:
-        move, at = read_move(board, moves, at)
+        move, at = read_move(board, game, at)
         if move == NO_MOVE or at > max_history:
-            return 0, moves[:0]
+            return 0, game[:0]
         board = play(board, move)
-        if board.ply == finale or _puzzle_move(board, length, np.bool_(True)) != NO_MOVE:
+        if board.ply == finale or mates_by_checks(board, length):
             solution = solve(board, length)
             if len(solution):
                 return at, solution

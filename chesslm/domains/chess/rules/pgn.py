@@ -13,9 +13,10 @@ from chesslm.domains.chess.rules.board import START
 from chesslm.domains.chess.rules.compiled import find_any, int64
 from chesslm.domains.chess.rules.notation import write_move
 from chesslm.domains.chess.rules.san import characters, codes, read_san, word_code
+from chesslm.domains.chess.rules.setups import read_fen, write_setup
 from chesslm.domains.chess.rules.tags import IS_DIGIT, IS_NEWLINE, IS_SPACE, skip, tag_name
 from chesslm.domains.chess.rules.tokens import BOS, EOS
-from chesslm.utils.jit import called, compiled, inlined
+from chesslm.utils.jit import compiled, inlined
 
 MAX_PLIES = 20_000  # the 75-move rule ends every game before this
 # A comment that has run this far into other games was left open.
@@ -89,14 +90,14 @@ def _is_first_move_number(text: np.ndarray, at: int) -> bool:
     return text[following] != _DOT and text[following] < 128 and _starts_line(text, at)
 
 
-@called
+@compiled
 def _read_game(
     text: np.ndarray, at: int, final: bool, out: np.ndarray, record: np.ndarray
 ) -> tuple[int, int]:
     """Read one game into `out` and `record`. Returns where it ends, and its fault."""
     board, written = START, int64(1)
-    fault = depth = first_tag = 0
-    in_moves = ended = False
+    fault = depth = first_tag = plies = 0
+    in_moves = ended = has_fen = needs_fen = False
     while at < len(text) and not ended:
         character = text[at]
         if character <= _SPACE or character == _DOT:
@@ -109,7 +110,9 @@ def _read_game(
             at = tags.line_end(text, at)
         elif character == _BRACKET:
             name, value = tag_name(text, at)
-            if not value:
+            if not (value or in_moves) and tags.may_be_ignored(text, at):
+                at = tags.broken_tag_end(text, at)
+            elif not value:
                 if not fault:
                     record[tags.BAD_WORD] = at + 1
                 fault = fault if fault else _UNREADABLE if in_moves else tags.BROKEN
@@ -120,7 +123,15 @@ def _read_game(
                 if not first_tag:
                     first_tag, record[tags.OFFSET] = name, at
                 at, verdict = tags.read_tag(text, name, value, record)
-                fault = verdict if verdict == tags.VARIANT or not fault else fault
+                has_fen = has_fen or verdict in (tags.SET_UP, tags.INITIAL)
+                needs_fen = needs_fen or verdict == tags.NEEDS_FEN
+                if verdict == tags.SET_UP:
+                    set_up, is_sound = read_fen(text, value)
+                    if is_sound:
+                        board, verdict = set_up, tags.HARMLESS
+                        written = write_setup(board, out, int64(1))
+                if verdict == tags.VARIANT or (verdict in (tags.BROKEN, tags.SET_UP) and not fault):
+                    fault = verdict
         elif character in (_OPEN, _CLOSE):
             depth += 1 if character == _OPEN else -1
             if depth < 0:
@@ -135,7 +146,7 @@ def _read_game(
         else:
             digits = skip(text, at, IS_DIGIT)
             if digits > at and character != _ZERO and _ends_number(text, digits):
-                is_blacks = first_tag != 0 and board.ply == 1  # some write "1." before it too
+                is_blacks = first_tag != 0 and plies == 1  # some write "1." before it too
                 if in_moves and depth == 0 and not is_blacks and _is_first_move_number(text, at):
                     ended = True
                     continue
@@ -153,10 +164,11 @@ def _read_game(
                 continue
             move = san.UNREADABLE if fault else read_san(board, text, start, at)
             in_moves = in_moves or move != san.GLYPH
-            if move >= 0 and board.ply == MAX_PLIES:
+            if move >= 0 and plies == MAX_PLIES:
                 fault = _TOO_LONG
             elif move >= 0:
                 board, written = write_move(board, move, out, written)
+                plies += 1
             elif move != san.GLYPH and not fault:
                 fault = _UNREADABLE + san.UNREADABLE - move  # FAULTS has them in `san`'s order
                 record[tags.BAD_WORD] = start + 1
@@ -164,11 +176,13 @@ def _read_game(
         return at, _UNFINISHED
     if not (first_tag or in_moves or fault):
         return at, _NOT_A_GAME
-    fault = fault if fault else _UNBALANCED if depth else _NO_MOVES if board.ply == 0 else 0
+    if needs_fen and not has_fen and fault != tags.VARIANT:
+        fault = tags.SET_UP
+    fault = fault if fault else _UNBALANCED if depth else _NO_MOVES if plies == 0 else 0
     if not fault:
         out[0], out[written] = BOS, EOS
         record[tags.LENGTH] = written + 1
-    record[tags.PLIES] = board.ply
+    record[tags.PLIES] = plies
     return at, fault
 
 

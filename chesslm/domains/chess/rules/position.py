@@ -6,7 +6,8 @@ from chesslm.domains.chess.rules.board import START, Board
 from chesslm.domains.chess.rules.compiled import as_array
 from chesslm.domains.chess.rules.notation import replay, spell_legal_moves
 from chesslm.domains.chess.rules.san import spell_words
-from chesslm.domains.chess.rules.tokens import split_moves, to_text
+from chesslm.domains.chess.rules.setups import image_of, read_fen, read_setup, setup_of
+from chesslm.domains.chess.rules.tokens import split_moves, split_setup, to_text
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,8 +15,24 @@ class Position:
     board: Board = START
 
     @staticmethod
-    def after(moves: bytes) -> "Position":
-        return Position().play(moves)
+    def after(line: bytes) -> "Position":
+        """A line is moves: from a set-up if it begins with one, or else from the usual start."""
+        setup, moves = split_setup(line)
+        start = Position(read_setup(as_array(setup), 0)[0]) if setup else Position()
+        return start.play(moves) if moves else start
+
+    @staticmethod
+    def from_fen(fen: str) -> "Position":
+        board, is_sound = read_fen(as_array(fen.encode(errors="replace")), 0)
+        if not is_sound:
+            raise ValueError(f"Not the FEN of a position of standard chess: {fen}")
+        return Position(board)
+
+    def setup(self) -> bytes:
+        return setup_of(self.board).tobytes()
+
+    def image(self, number: int) -> "Position":
+        return Position(image_of(self.board, number))
 
     def play(self, moves: bytes) -> "Position":
         board, used, _ = replay(self.board, as_array(moves))
@@ -42,3 +59,9 @@ class Position:
 
 def from_uci(moves: list[str]) -> bytes:
     return Position().spell(moves)
+
+
+def as_setup(line: bytes) -> bytes:
+    """The set-up of the position that a line reaches."""
+    setup, moves = split_setup(line)
+    return setup if setup and not moves else Position.after(line).setup()

@@ -11,7 +11,7 @@ from chesslm.utils.jit import called, inlined
 OFFSET, FAULT, BAD_WORD, LENGTH, PLIES, GAME_ID, WHITE_ELO, BLACK_ELO, DATE, SECONDS = range(10)
 COLUMNS = 10
 # What a tag says about its game.
-HARMLESS, BROKEN, VARIANT, SET_UP = range(4)
+HARMLESS, BROKEN, VARIANT, SET_UP, INITIAL, NEEDS_FEN = range(6)
 CORRESPONDENCE_SECONDS = 21_600  # as on Lichess
 
 IS_NEWLINE = characters("\r\n")
@@ -27,7 +27,8 @@ _QUOTE, _CLOSE, _BACKSLASH, _PLUS, _DASH, _SLASH = b'"]\\+-/'
 _SITE, _URL, _ID = codes("Site", "LichessURL", "GameId")
 _WHITE_ELO, _BLACK_ELO, _TIME_CONTROL = codes("WhiteElo", "BlackElo", "TimeControl")
 _DATE, _UTC_DATE, _VARIANT, _FEN = codes("Date", "UTCDate", "Variant", "FEN")
-_STANDARD = codes("", "?", "Standard", "Chess", "Classical", "Normal", "From Position")
+_STANDARD = codes("", "?", "Standard", "Chess", "Classical", "Normal")
+_FROM_POSITION = codes("From Position", "fromPosition")
 (_LICHESS,) = codes("lichess.org/")
 _BEFORE_ID = codes("game", "embed", "export")  # as in lichess.org/game/ID
 _INITIAL = np.array(list(b"rnbqkbnr/pppppppp/8/8/8/8/PPPPPPPP/RNBQKBNR w KQkq"))
@@ -52,6 +53,14 @@ def broken_tag_end(text: np.ndarray, at: int) -> int:
     close = find_any(text[: end + _MAX_VALUE_BYTES], end, _BRACKETS)
     is_wrapped = close < min(len(text), end + _MAX_VALUE_BYTES) and text[close] == _CLOSE
     return close + 1 if is_wrapped else end
+
+
+@inlined
+def may_be_ignored(text: np.ndarray, bracket: int) -> bool:
+    """Whether a damaged tag has a name, and not one that could change what the moves mean."""
+    start = skip(text, bracket + 1, _IS_BLANK)
+    end = skip(text, start, _IS_NAME)
+    return end > start and word_code(text, start, end) not in (_VARIANT, _FEN)
 
 
 @inlined
@@ -146,7 +155,7 @@ def read_tag(text: np.ndarray, name: int, start: int, record: np.ndarray) -> tup
     """Note the value at `start` in `record`. Returns the tag's end, and what it says."""
     end, after = _value_end(text, start)
     if not end:
-        return broken_tag_end(text, start), BROKEN
+        return broken_tag_end(text, start), BROKEN if name in (_VARIANT, _FEN) else HARMLESS
     if name in (_SITE, _URL):
         for at in range(start + 12, min(start + 25, end)):
             if text[at - 1] == _SLASH and word_code(text, at - 12, at) == _LICHESS:
@@ -161,7 +170,7 @@ def read_tag(text: np.ndarray, name: int, start: int, record: np.ndarray) -> tup
         date = _date(text, start, end)
         record[DATE] = date if date else record[DATE]
     elif name == _VARIANT and word_code(text, start, end) not in _STANDARD:
-        return after, VARIANT
-    elif name == _FEN and end > start and not _is_initial(text, start, end):
-        return after, SET_UP
+        return after, NEEDS_FEN if word_code(text, start, end) in _FROM_POSITION else VARIANT
+    elif name == _FEN and end > start:
+        return after, INITIAL if _is_initial(text, start, end) else SET_UP
     return after, HARMLESS

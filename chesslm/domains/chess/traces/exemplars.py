@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 
 from chesslm.data.vocabulary import Vocabulary
-from chesslm.domains.chess.puzzles.puzzle import Puzzle, load_puzzles
+from chesslm.domains.chess.puzzles.puzzle import Puzzle
 from chesslm.domains.chess.rules.tokens import BOS, END_THINK, FIRST_SKILL, SEPARATOR, SKILLS
 from chesslm.domains.chess.task import ChessTask, answer
 from chesslm.tasks.choosing import needs
@@ -39,7 +39,7 @@ class ExemplarTask(ChessTask):
     def load(self, folder: Path, split: str) -> list[Puzzle]:
         """Also fills the store, with the training puzzles whose games are shortest."""
         store = defaultdict(list)
-        train = sorted(load_puzzles(folder, "train"), key=lambda p: (len(p.history), p.id))
+        train = sorted(super().load(folder, "train"), key=lambda p: (len(p.history), p.id))
         for puzzle in train[:_SHORTEST_SEARCHED]:
             if not any(needs(self, puzzle, each) for each in self.held_out):
                 for skill in self.true_names(puzzle):
@@ -59,13 +59,16 @@ class ExemplarTask(ChessTask):
         rng = np.random.default_rng(seed_of("shown", problem.id))
         return self.example(problem, rng.choice(choices[self.shown]))
 
+    def statements(self, problem: Puzzle, response: Sequence[int]) -> list[bool]:
+        return [named_skill(response) in self.true_names(problem)]
+
     def example(self, problem: Puzzle, skill: str) -> bytes:
         """Never from the problem's own game."""
         others = [p for p in self.store.get(skill, []) if not _share_a_game(p, problem)]
         if not others:
             return b""
         chosen = others[seed_of("example", problem.id)[0] % len(others)]
-        return bytes([BOS, *chosen.history, SEPARATOR]) + b"".join(chosen.solution)
+        return bytes([BOS, *self.as_read(chosen.history), SEPARATOR]) + b"".join(chosen.solution)
 
     def demonstrate(self, problems: list[Puzzle], settings: TracesSettings) -> Iterator[Response]:
         for puzzle in problems:
@@ -81,4 +84,6 @@ def named_skill(response: Sequence[int]) -> str | None:
 
 
 def _share_a_game(one: Puzzle, other: Puzzle) -> bool:
+    if one.game and one.game == other.game:
+        return True
     return one.history.startswith(other.history) or other.history.startswith(one.history)

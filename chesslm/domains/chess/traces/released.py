@@ -9,12 +9,13 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from chesslm.config.fields import Prompt
 from chesslm.data import streams
 from chesslm.domains.chess.games.game_batch import Skipped
-from chesslm.domains.chess.puzzles.puzzle import Puzzle, held_out_keys
-from chesslm.domains.chess.rules.compiled import as_array
+from chesslm.domains.chess.puzzles.checking import read_game
+from chesslm.domains.chess.puzzles.held_out import held_out_keys
+from chesslm.domains.chess.puzzles.puzzle import Puzzle
 from chesslm.domains.chess.rules.keys import KeySet, final_key, joined
-from chesslm.domains.chess.rules.pgn import read_pgn
 from chesslm.domains.chess.rules.position import Position
 from chesslm.domains.chess.rules.tokens import split_moves
 from chesslm.domains.chess.task import after_thinking
@@ -28,9 +29,9 @@ _LAYOUT = "results[], each with pgn and cot_by_method.trajectory_sep.cot_format_
 log = logging.getLogger(__name__)
 
 
-def read_traces(path: Path, puzzles: Path) -> list[tuple[Puzzle, Response]]:
+def read_traces(path: Path, puzzles: Path, prompt: Prompt) -> list[tuple[Puzzle, Response]]:
     """Less any that reach a validation or test position of `puzzles`."""
-    held_out, skipped, found = KeySet(held_out_keys(puzzles)), Skipped(), []
+    held_out, skipped, found = KeySet(held_out_keys(puzzles, prompt)), Skipped(), []
     for where, pgn, text in _records(path):
         try:
             puzzle, lines = _parsed(pgn, text)
@@ -62,9 +63,7 @@ def _records(path: Path) -> Iterator[tuple[str, str, str]]:
 
 
 def _parsed(pgn: str, text: str) -> tuple[Puzzle, list[bytes]]:
-    tokens, games, _ = read_pgn(as_array(pgn.encode(errors="replace")), True)
-    if len(games) != 1 or not (history := tokens[1:-1].tobytes()):
-        raise ValueError(pgn)
+    history = read_game(pgn)[0]
     if not (parts := _TRACE.fullmatch(_SCORE.sub(" ", text))):
         raise ValueError(text)
     start = Position.after(history)

@@ -6,10 +6,17 @@ from itertools import compress
 
 import numpy as np
 
-from chesslm.domains.chess.puzzles.puzzle import Puzzle, held_out_keys
+from chesslm.domains.chess.puzzles.held_out import held_out_keys
+from chesslm.domains.chess.puzzles.puzzle import Puzzle
 from chesslm.domains.chess.rules.keys import KeySet, joined
 from chesslm.domains.chess.rules.position import Position
-from chesslm.domains.chess.rules.tokens import EOS, MAX_MOVE_TOKENS, without_marks
+from chesslm.domains.chess.rules.tokens import (
+    EOS,
+    MAX_MOVE_TOKENS,
+    SEPARATOR,
+    split_moves,
+    without_marks,
+)
 from chesslm.domains.chess.task import ChessTask, after_thinking
 from chesslm.model.runtime import Runtime
 from chesslm.sampling.sampler import Request, sample
@@ -31,12 +38,26 @@ class TreeTask(ChessTask):
         proposer = Policy.load(settings.init, Runtime(settings))
         if proposer.card.style != "base":
             raise UserError(f"init={settings.init} has been tuned. A proposer is a base model.")
-        held_out = KeySet(held_out_keys(settings.puzzles))  # a proposer may wander into one
+        held_out = KeySet(held_out_keys(settings.puzzles, self.reads))  # it may wander into one
         for chunk in in_chunks(problems, "traces"):
             for puzzle, lines in zip(chunk, propose_lines(proposer, chunk, settings), strict=True):
                 games = [puzzle.history + b"".join(line) for line in lines]
                 kept = list(compress(lines, ~held_out.reached_by(*joined(games))))
                 yield tree(puzzle, kept, settings.marks)
+
+    def statements(self, problem: Puzzle, response: Sequence[int]) -> list[bool]:
+        """Each move of a line says that it is legal, and that any mark on it is due."""
+        trace = self.first_turn(response)[0] or b""
+        start = Position.after(problem.history)
+        lines = filter(None, trace.split(bytes([SEPARATOR])))
+        return [truth for line in lines for truth in truth_of_line(start, line)]
+
+
+def truth_of_line(start: Position, line: bytes) -> list[bool]:
+    """A line is read as far as its first illegal move, which is its last statement."""
+    legal, written = start.legal_prefix(line), split_moves(line)
+    truths = [set(said) <= set(true) for said, true in zip(written, legal, strict=False)]
+    return truths + [False] * (b"".join(written[: len(legal)]) != line)
 
 
 def tree(puzzle: Puzzle, lines: Sequence[Line], has_marks: bool = True) -> Response:

@@ -10,7 +10,8 @@ import functools
 import logging
 from collections.abc import Sequence
 
-from chesslm.domains.chess.puzzles.puzzle import Puzzle, held_out_keys
+from chesslm.domains.chess.puzzles.held_out import held_out_keys
+from chesslm.domains.chess.puzzles.puzzle import Puzzle
 from chesslm.domains.chess.rules.keys import KeySet, joined
 from chesslm.domains.chess.rules.position import Position
 from chesslm.domains.chess.rules.pychess import board_after, material, value_at
@@ -45,7 +46,12 @@ class ReflectionTask(ChessTask):
         errors = _own_errors(order, wanted, settings)
         if len(errors) < wanted:
             log.warning("Only %d first attempts are wrong, of %d wanted.", len(errors), wanted)
-        return [reflect(p, errors.get(p.id), settings.train_on_errors) for p in problems]
+        return [reflect(p, errors.get(p), settings.train_on_errors) for p in problems]
+
+    def statements(self, problem: Puzzle, response: Sequence[int]) -> list[bool]:
+        """The verdict on the attempt. The attempt itself claims nothing."""
+        attempt, is_called_right = read_reflection(self.first_turn(response)[0] or b"")
+        return [is_called_right == starts_right(problem, attempt)]
 
 
 def reflect(puzzle: Puzzle, error: bytes | None, train_on_errors: bool) -> Response:
@@ -86,11 +92,11 @@ def refutation(puzzle: Puzzle, error: bytes) -> bytes:
 
 def _own_errors(
     puzzles: Sequence[Puzzle], wanted: int, settings: TracesSettings
-) -> dict[str, bytes]:
+) -> dict[Puzzle, bytes]:
     """Wrong first moves that `init` wrote, for the first `wanted` puzzles where it writes one."""
     assert settings.init is not None
     policy = Policy.load(settings.init, Runtime(settings))
-    held_out = KeySet(held_out_keys(settings.puzzles))
+    held_out = KeySet(held_out_keys(settings.puzzles, policy.card.prompt))
     task = policy.task
     assert isinstance(task, ChessTask)
 
@@ -101,14 +107,14 @@ def _own_errors(
         line = Position.after(puzzle.history).legal_prefix(move + reply)
         return not held_out.reached_by(*joined([puzzle.history + b"".join(line)]))[0]
 
-    errors: dict[str, bytes] = {}
+    errors: dict[Puzzle, bytes] = {}
     sampling = Sampling(_SAMPLES, 1.0, token_limit([policy.card], puzzles))
     for puzzle, _, rollouts, _ in policy.attempt_all(puzzles, sampling, settings.seed, "errors"):
         if len(errors) == wanted:
             break
         moves = (task.first_turn(each.tokens)[1] or b"" for each in rollouts)
         if error := next((move for move in moves if is_usable(puzzle, move)), None):
-            errors[puzzle.id] = _with_marks_of(puzzle.solution[0], error)
+            errors[puzzle] = _with_marks_of(puzzle.solution[0], error)
     return errors
 
 

@@ -16,11 +16,12 @@ from chesslm.domains.chess.move_policy import move_logprobs
 from chesslm.domains.chess.rules import tokens
 from chesslm.domains.chess.rules.position import Position, from_uci
 from chesslm.domains.chess.rules.pychess import board_after
+from chesslm.domains.chess.rules.tokens import from_text
 from chesslm.eval import intervals
 from chesslm.model.huggingface import to_transformers
 from chesslm.sampling.sampler import Rollout
 from chesslm.tasks.policy import RolloutGroup
-from tests.puzzles import LEGAL, chess_task, from_text, make_puzzle
+from tests.puzzles import LEGAL, chess_task, make_puzzle
 
 ENDING = "<call_env> Ke8e7 Nc3d5# <call_env>"
 

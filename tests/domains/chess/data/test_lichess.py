@@ -184,8 +184,8 @@ def test_puzzles_are_fetched_within_the_limits_and_once(chesslm, site, puzzles, 
     first_call, site.requests = site.requests[1], []
     result = chesslm("puzzles", **keys)
     assert len(first_call[1]) == 300 and first_call not in site.requests and len(site.requests) == 2
-    assert result["skipped"] == {"no_history": 401}
-    assert result["train"] + result["val"] + result["test"] == len(puzzles) - 1
+    assert result["skipped"] == {"duplicate_position": 400} and result["without_history"] == 1
+    assert result["train"] + result["val"] + result["test"] == len(puzzles)
 
 
 def test_only_chosen_puzzles_games_are_fetched(chesslm, site, tmp_path):
@@ -199,7 +199,9 @@ def test_only_the_games_that_history_lacks_are_fetched(chesslm, site, games, puz
     keys = {"source": "lichess", "database_url": site.url, "api_url": site.url}
     keys |= {"history": tmp_path / "in.pgn", "fetch_missing": True}
     result = chesslm("puzzles", **keys, out=tmp_path / "out")
-    assert sum(result["sources"]["lichess"].values()) == len(puzzles) - 1
+    assert (
+        sum(result["sources"]["lichess"].values()) == len(puzzles) > result["without_history"] == 1
+    )
     asked = {name for path, ids in site.requests if "export" in path for name in ids}
     assert not asked & {game["id"] for game in games[:150]}
 
@@ -215,6 +217,6 @@ def test_the_paper_study_makes_its_data_from_an_empty_disk(site, chesslm, tmp_pa
             run_node(node)
     puzzles, clean = (read_result(tmp_path / name) for name in ("puzzles", "games/clean"))
     assert puzzles["train"] > 0 and clean["train"] > 0
-    assert puzzles["skipped"]["no_history"] == 1  # all but the game that the site has lost
+    assert puzzles["without_history"] == 1  # the game that the site has lost
     # The others' games were not in the corpus: they had failed its filters.
     assert 0 < clean["skipped"]["reaches_puzzle"] < puzzles["val"] + puzzles["test"]

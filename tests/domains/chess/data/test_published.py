@@ -185,7 +185,7 @@ def test_a_bad_row_costs_only_itself(tmp_path):
         {"moves": "e4 {open"},
         {"moves": "d4 d5}", "url": 'a "quoted"\nline'},
         {"moves": "e4 e5", "variant": "kingOfTheHill"},
-        {"moves": "e4 e5", "initialFen": "4k3/4p3/8/8/8/8/4P3/4K3 w - - 0 1"},
+        {"moves": "e4 e5", "initialFen": "8/4p3/8/8/8/8/4P3/4K3 w - - 0 1"},
         {"moves": None},
         {"moves": ";1.c4 e5;1.f4"},
     ]

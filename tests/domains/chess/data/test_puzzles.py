@@ -134,12 +134,11 @@ def test_joining_gives_what_a_pgn_column_gives(chesslm, digest, pgn, puzzles, tm
     chesslm("puzzles", input=write(tmp_path / "full.csv", puzzles), out=tmp_path / "full")
     lost = puzzles[0] | {"GameUrl": "https://lichess.org/notThere#3"}
     bare = write(tmp_path / "bare.csv", [*puzzles, lost], list(puzzles[0])[:-1])
-    with pytest.raises(UserError, match="add history="):
-        chesslm("puzzles", input=bare, out=tmp_path / "raw")
+    assert chesslm("puzzles", input=bare, out=tmp_path / "bare")["without_history"] == len(puzzles)
     chesslm("games", input=pgn, out=tmp_path / "games")
     for name, history in [("raw", pgn), ("folder", tmp_path / "games")]:
         result = chesslm("puzzles", input=bare, history=history, out=tmp_path / name)
-        assert result["skipped"] == {"no_history": 1}
+        assert result["skipped"] == {"duplicate_position": 1}
         assert digest(tmp_path / name) == digest(tmp_path / "full")
 
 
@@ -156,7 +155,6 @@ def test_bad_rows_are_counted_by_reason(chesslm, tmp_path):
         "unreadable_fen": {"FEN": "8/8 w"},
         "history_misses_position": {"FEN": good["FEN"].replace(" w ", " b ")},
         "history_illegal_move": {"PGN": "1. f3 e4"},
-        "no_history": {"PGN": ""},
         "illegal_solution": {"Moves": "g2g4 d8h5"},
         "solution_ends_on_reply": {"Moves": "g2g4 d8e7 a2a3"},
         "mate_not_reached": {"Moves": "g2g3 d8h4"},
@@ -165,7 +163,7 @@ def test_bad_rows_are_counted_by_reason(chesslm, tmp_path):
     table = write(tmp_path / "table.csv", [good, *(good | change for change in changes.values())])
     result = chesslm("puzzles", input=table, out=tmp_path / "out")
     assert result["skipped"] == dict.fromkeys(changes, 1)
-    assert result["skipped_examples"]["no_history"] == f"{table}:6"
+    assert result["skipped_examples"]["illegal_solution"] == f"{table}:6"
 
 
 @pytest.mark.parametrize(

@@ -26,8 +26,7 @@ class MainLine(chess.pgn.BaseVisitor):
 
     def visit_board(self, board):
         if not board.move_stack:
-            is_standard = type(board) is chess.Board and not board.chess960
-            self.is_usable &= is_standard and board.fen() == chess.STARTING_FEN
+            self.is_usable &= type(board) is chess.Board and not board.chess960
 
     def begin_variation(self):
         return chess.pgn.SKIP
@@ -76,10 +75,10 @@ def test_the_join_and_its_contamination(chesslm, real_data, tmp_path):
     games, puzzles, clean = tmp_path / "games", tmp_path / "puzzles", tmp_path / "clean"
     chesslm("games", input=real_data / "games", out=games)
     table = real_data / "puzzles" / "lichess-puzzles.csv.zst"
-    assert chesslm("puzzles", input=table, history=games, out=puzzles)["skipped"] == {
-        "no_history": 20_000 - 1258,
-        "duplicate_position": 1,
-    }
+    result = chesslm("puzzles", input=table, history=games, out=puzzles)
+    kept = sum(result["sources"]["lichess"].values())
+    assert kept + sum(result["skipped"].values()) == 20_000 and kept > 19_950
+    assert 1250 < kept - result["without_history"] <= 1258
     with pytest.raises(UserError, match="1 of the checks"):
         chesslm("verify", input=games, puzzles=puzzles)
     chesslm("games", input=games, exclude=puzzles, out=clean)

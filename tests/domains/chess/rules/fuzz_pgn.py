@@ -3,14 +3,14 @@
 import random
 import sys
 
-import chess
 import numba
 import numpy as np
 
 from chesslm.domains.chess.rules import tags
 from chesslm.domains.chess.rules.compiled import as_array
 from chesslm.domains.chess.rules.pgn import read_pgn
-from chesslm.domains.chess.rules.tokens import to_uci
+from chesslm.domains.chess.rules.pychess import board_after
+from chesslm.domains.chess.rules.tokens import split_setup, to_uci
 
 SEED_TEXT = """\ufeff[Event "a \\"b\\""]
 [Site "https://lichess.org/game/abcdEFGH"][GameId "abcdEFGH"]
@@ -50,8 +50,9 @@ def main(rounds):
             assert lengths.sum() == len(tokens)
             games.update(game.tobytes() for game in np.split(tokens, lengths.cumsum())[:-1])
     for game in games:
-        board = chess.Board()
-        for move in to_uci(game):
+        setup, moves = split_setup(game[1:])
+        board = board_after(setup)
+        for move in to_uci(setup + moves):
             board.push_uci(move)
     print(len(games))
 

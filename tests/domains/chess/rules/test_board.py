@@ -8,11 +8,9 @@ import pytest
 
 from chesslm.domains.chess.rules import mates
 from chesslm.domains.chess.rules.board import Board, legal_moves, likely_checks, play
-from chesslm.domains.chess.rules.compiled import as_array
-from chesslm.domains.chess.rules.keys import KeySet, joined, line_keys, placement_key
+from chesslm.domains.chess.rules.keys import KeySet, joined, line_keys, position_key
 from chesslm.domains.chess.rules.position import Position, from_uci
-from chesslm.domains.chess.rules.tokens import split_moves, to_text, to_uci
-from tests.puzzles import from_text
+from chesslm.domains.chess.rules.tokens import from_text, split_moves, to_text, to_uci
 
 
 def position_of(board):
@@ -140,8 +138,8 @@ def test_keys_are_equal_just_when_placement_and_side_are():
             board.push(move)
             name = (board.board_fen(), board.turn)
             assert names.setdefault(key, name) == name
-            assert key == placement_key(as_array(name[0].encode()), not board.turn)
-            assert key != placement_key(as_array(name[0].encode()), board.turn)
+            assert key == position_key(position_of(board).board)
+            assert key != position_key(position_of(board).board._replace(ply=board.ply() + 1))
 
 
 def test_keys_do_not_change_between_versions():

@@ -34,6 +34,9 @@ def read(text):
 
 
 HARMLESS = {
+    "an unclosed tag": ('"y"]', '"y'),
+    "a wrapped tag": ('"x"]', '"wrapped\nvalue"]'),
+    "a space in a tag's name": ("[Site", "[White Rank"),
     "blank lines between tags": ("]\n[", "]\n\n["),
     "no blank lines": ("\n\n", "\n"),
     "many blank lines": ("\n", "\n\n\n"),
@@ -104,9 +107,11 @@ FAULTY = [
     ("unreadable_move", "Nf3", "Nf3 oops }"),
     ("unreadable_move", " 4.", "\n[Diagram]\n4."),
     ("variant", '[Site "y"]', '[FEN "8/8 w"]\n[Variant "Atomic"]'),
-    ("set_up_position", '[Site "y"]', f'[FEN "{chess.STARTING_FEN.replace("KQkq", "Kk")}"]'),
-    ("broken_tag", '"y"]', '"y'),
-    ("broken_tag", '"x"]', '"wrapped\nvalue"]'),
+    ("illegal_move", '[Site "y"]', f'[FEN "{chess.STARTING_FEN.replace("KQkq", "Kk")}"]'),
+    ("set_up_position", '[Site "y"]', '[FEN "8/8/8/8/8/8/8/8 w - - 0 1"]'),
+    ("broken_tag", '[Site "y"]', '[FEN "8/8'),
+    ("broken_tag", '[Site "y"]', "[Variant Atomic]"),
+    ("set_up_position", '[Site "y"]', '[Variant "From Position"]'),
     ("variant", '[Site "y"]', '[Variant "Atomic"]\n[Site\n"y"]\n[Result "*"]'),
     ("no_moves", MOVES, ""),
     ("no_moves", f"{MOVES} 1-0", ""),
