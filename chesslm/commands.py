@@ -71,7 +71,12 @@ def configure(command: Command, words: Sequence[str], configs: UsersConfigs) -> 
     deletions = [word for word in words if word.startswith("~")]
     words = [word for word in words if word not in deletions]
     resolve = _of_study if command.name == "study" else _of_one_command
-    values = resolve(command, words, configs)
+    try:
+        values = resolve(command, words, configs)
+    except RecursionError:
+        raise UserError(
+            "The settings are nested too deeply, or a preset includes itself."
+        ) from None
     for word in deletions:
         values = overrides.without(values, word, command.settings)
     return values

@@ -4,7 +4,8 @@ defaults:
   - _tracking
   - _self_
 
-init: ???  # the folder of the model to score
+init: ???  # the folder of the model to score; [a,b] is init=a compare=b
+compare: []  # other models, each set against init on the same puzzles
 puzzles: ???  # a puzzles or problems folder
 out: ???
 split: val  # val, test or train. Tune on val, and score test only once the set-up is final

@@ -91,7 +91,7 @@ FAULTS = {
         "train/rl/grpo.py", "lr *= _lr_share(", "_lr_share(", "train/test_rl_recipes.py"
     ),
     "RL trains on test puzzles": Fault(
-        "train/rl/step.py",
+        "train/rl/puzzle_choice.py",
         'settings.puzzles, "train")',
         'settings.puzzles, "test")',
         "train/test_rl.py",
@@ -103,10 +103,28 @@ FAULTS = {
         "train/test_rl.py",
     ),
     "test positions stay in pretraining": Fault(
-        "domains/chess/puzzles/puzzle.py",
-        'in ("val", "test")]',
-        'in ("val",)]',
+        "domains/chess/puzzles/held_out.py",
+        '= ("val", "test")',
+        '= ("val",)',
         "domains/chess/data/test_games.py domains/chess/data/test_puzzles.py verify",
+    ),
+    "a test position's mirror image is pretrained on": Fault(
+        "domains/chess/puzzles/held_out.py",
+        'if prompt == "position"',
+        "if False",
+        "domains/chess/data/test_positions.py",
+    ),
+    "a test puzzle's mirror image is a training puzzle": Fault(
+        "domains/chess/puzzles/build_set.py",
+        "images.min(axis=1)",
+        "images[:, 0].copy()",
+        "domains/chess/data/test_positions.py",
+    ),
+    "a position's own tokens are scored": Fault(
+        "model/batch.py",
+        "Group(row[: end[0]], [row[end[0] :]])",
+        "Group((), [row])",
+        "domains/chess/test_position_models.py",
     ),
     "a replayed batch after resuming": Fault(
         "train/checkpoints.py",
@@ -124,7 +142,10 @@ FAULTS = {
         "model/sizes.py", "2 if has_reference else 1", "2", "train/test_rl.py"
     ),
     "validation loss counts <bos>": Fault(
-        "eval/loss.py", "/ sum(len(row) - 1 for", "/ sum(len(row) for", "train/test_pretrain.py"
+        "eval/loss.py",
+        "sum(each.outputs for each in batches)",
+        "sum(map(len, ranks.share(rows)))",
+        "train/test_pretrain.py",
     ),
     "ranks' gradients are averaged twice": Fault(
         "train/learner.py", "loss * ranks.world_size()", "loss", "train/test_ranks.py"
@@ -166,10 +187,16 @@ FAULTS = {
         "model/test_self_check.py",
     ),
     "every step draws the same random numbers": Fault(
-        "train/rl/step.py", '"rollouts", step, i)', '"rollouts", i)', "train/test_rl.py"
+        "train/rl/step.py",
+        '"rollouts", step, first + i)',
+        '"rollouts", first + i)',
+        "train/test_rl.py",
     ),
     "an unlisted mate scores nothing": Fault(
-        "domains/chess/task.py", "if move[-1] == MATE:", "if False:", "domains/chess/test_chess.py"
+        "domains/chess/judging.py",
+        "if move[-1] == MATE:",
+        "if False:",
+        "domains/chess/test_chess.py",
     ),
     "a biased pass@k": Fault("eval/scores.py", "np.arange(k)", "np.zeros(k)", "eval"),
     "every checkpoint is scored with the last weights": Fault(
@@ -209,7 +236,10 @@ FAULTS = {
         "train/test_rl.py",
     ),
     "eval ignores its temperature": Fault(
-        "eval/evaluate.py", "settings.temperature", "1.0", "eval verify"
+        "eval/evaluate.py",
+        "settings.temperature, length)\n            # Likelihoods",
+        "1.0, length)\n            # Likelihoods",
+        "eval verify",
     ),
     "a study's seeds share one RL seed": Fault(
         "study/stage_nodes.py",

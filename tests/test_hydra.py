@@ -179,3 +179,9 @@ def test_what_cannot_work_is_refused_with_the_way_to_do_it(words, message):
     write("swept.yaml", "hydra: {mode: MULTIRUN}\n")
     with pytest.raises(UserError, match=message):
         cli.run(words.split())
+
+
+def test_a_preset_that_is_nested_too_deeply_is_refused(tmp_path):
+    (tmp_path / "deep.yaml").write_text("arms: " + "{a: " * 400 + "1" + "}" * 400)
+    with pytest.raises(UserError, match="nested too deeply"):
+        commands.parse("study", [f"study={tmp_path / 'deep.yaml'}"])

@@ -50,7 +50,8 @@ class Columns:
                 f"Found {excerpt(', '.join(names), _NAMES_SHOWN_CHARACTERS)}."
             )
         is_nested = not all(self._named(column, names) for column in self.required)
-        leaves, places, home = list(map(_leaf, names)), {}, ""
+        leaves, home = list(map(_leaf, names)), ""
+        places: dict[str, int] = {}
         for column in (*self.required, *self.optional):
             alike = self._named(column, names)
             if is_nested and not alike:

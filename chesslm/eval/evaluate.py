@@ -9,7 +9,7 @@ from statistics import fmean
 from chesslm.eval.answer_counts import AnswerCounts
 from chesslm.eval.coverage import add_coverage
 from chesslm.eval.references import reference_likelihoods
-from chesslm.eval.scores import Score, flatten, summarise
+from chesslm.eval.scores import Score, flatten, paired, summarise
 from chesslm.eval.settings import EvalSettings
 from chesslm.model.card import NO_RL, read_card
 from chesslm.model.runtime import Runtime
@@ -19,6 +19,7 @@ from chesslm.tasks import domains
 from chesslm.tasks.policy import Policy, RolloutGroup, Sampling, task_of, token_limit
 from chesslm.tasks.protocol import Problem, Task
 from chesslm.utils import files, ranks
+from chesslm.utils.errors import UserError
 
 _GROUPS_AT_ONCE = 512
 
@@ -60,6 +61,7 @@ def evaluate(settings: EvalSettings, folder: Folder) -> Result:
         "fixed_answers": counts.fixed,
         "uses_the_rules": [key for key in ["legal_move_accuracy"] if key in curve[-1]],
         **policy.caveats(settings.puzzles),
+        **({"compared": _compared(settings, runtime, scores)} if settings.compare else {}),
         **({"curve": curve} if settings.step == "all" else {}),
     }
 
@@ -69,6 +71,23 @@ def score(
 ) -> list[Score]:
     """Only what sampling tells, which is all that training needs for its validation."""
     return [_score_of(policy.task, group) for group in _attempts(policy, problems, sampling, seed)]
+
+
+def _compared(settings: EvalSettings, runtime: Runtime, scores: list[Score]) -> list[Result]:
+    """Each other model's final weights, on those of the scored puzzles that it can read."""
+    scored, found = {line["id"] for line in scores}, []
+    for folder in settings.compare:
+        other = Policy.load(folder, runtime)
+        problems = [p for p in other.task.load(settings.puzzles, settings.split) if p.id in scored]
+        if not problems:
+            raise UserError(f"{folder} can read none of the puzzles that were scored.")
+        length = token_limit([other.card], problems, settings.max_new_tokens)
+        sampling = Sampling(settings.samples, settings.temperature, length)
+        by_source = paired(scores, score(other, problems, sampling, settings.seed))
+        found.append(
+            {"model": str(folder), "by_source": by_source, **other.caveats(settings.puzzles)}
+        )
+    return found
 
 
 def _full_scores(

@@ -54,6 +54,19 @@ def summarise(scores: Sequence[Score]) -> Figures:
     return _with_breakdown(scores) | {"by_source": sources}
 
 
+def paired(first: Sequence[Score], second: Sequence[Score]) -> dict[str, Figures]:
+    """For each source, the second model's pass@1, and its lead over the first, puzzle by puzzle."""
+
+    def pass_rate(line: Score) -> float:
+        return line["stops"].get("solved", 0) / sum(line["stops"].values())
+
+    firsts, figures = {line["id"]: pass_rate(line) for line in first}, {}
+    for source, part in _by("source", second).items():
+        leads = [pass_rate(line) - firsts[line["id"]] for line in part]
+        figures[source] = _pass_rates(part) | mean("lead", [x["cluster"] for x in part], leads)
+    return figures
+
+
 def flatten(summary: Figures, prefix: str) -> dict[str, float]:
     """A summary's headline numbers, as metrics."""
     parts = {prefix: summary} | {f"{prefix}/{s}": part for s, part in summary["by_source"].items()}
@@ -79,6 +92,12 @@ def present(result: Figures, out: Path) -> None:
         _print_figure(part, "fixed_answer", note=f"always answering {always}")
         for key in ("chance", "illegal_rate", "malformed_rate", "truncated_rate"):
             _print_figure(part, key)
+    for other in result.get("compared", []):
+        doubt = " [may_be_contaminated]" if other["may_be_contaminated"] else ""
+        for source, part in other["by_source"].items():
+            print(f"{other['model']} on {part['puzzles']:,} of the {source} puzzles{doubt}")
+            _print_figure(part, "pass@1")
+            _print_figure(part, "lead", "+7.1%", "over the first model, paired by puzzle")
     if lacking := result.get("without_history"):
         print(f"Not scored: {lacking:,} puzzles lack their game, which this model needs.")
     print(f"By difficulty, theme and checkpoint: {out / 'result.json'}")

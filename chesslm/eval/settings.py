@@ -9,11 +9,13 @@ from chesslm.config.fields import (
     Function,
     Input,
     Inputs,
+    Keys,
     Natural,
     OptionalInput,
     Temperature,
     TemperatureOrZero,
     TrackedSettings,
+    as_list,
 )
 from chesslm.model.settings import RuntimeSettings
 
@@ -22,6 +24,7 @@ class EvalSettings(TrackedSettings, RuntimeSettings):
     uses_all_ranks = True
 
     init: Input
+    compare: Inputs
     puzzles: Input
     split: Literal["train", "val", "test"]
     samples: Count
@@ -33,6 +36,11 @@ class EvalSettings(TrackedSettings, RuntimeSettings):
     coverage_k: Count | None
     coverage_limit: Count | None
     seed: Natural
+
+    @classmethod
+    def filled_in(cls, keys: Keys) -> Keys:
+        first, *others = as_list(keys["init"]) or [None]
+        return keys | {"init": first, "compare": [*others, *as_list(keys["compare"])]}
 
 
 class AnalyzeSettings(TrackedSettings, RuntimeSettings):

@@ -2,6 +2,7 @@
 
 import atexit
 import functools
+import logging
 import os
 from collections.abc import Callable
 from typing import Any
@@ -21,6 +22,8 @@ from torch.distributed.tensor import DTensor, Replicate, Shard
 
 from chesslm.model.runtime import Runtime
 from chesslm.utils import ranks
+
+log = logging.getLogger(__name__)
 
 
 def launch(runtime: Runtime, shards: bool = False) -> Fabric:
@@ -44,6 +47,8 @@ def launch(runtime: Runtime, shards: bool = False) -> Fabric:
         plugins=environment,
     )
     if world > 1:
+        if ranks.is_main() and not torch.distributed.is_initialized():
+            log.info("Waiting for the other %d ranks. It gives up after 30 minutes.", world - 1)
         fabric.launch()
         # It waits for the other ranks, so one that failed alone would hang the job, not end it.
         # `ranks.leave` takes its place.

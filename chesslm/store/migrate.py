@@ -67,7 +67,7 @@ def config(stored: Stored, manifest: Mapping[str, Any]) -> Stored:
     if kind != "study":
         return keys
     keys |= {section: _whole(command, keys[section]) for section, command in _SECTIONS.items()}
-    del keys["corpus"]["prompt"]  # a study sets it
+    del keys["corpus"]["prompt"], keys["eval"]["compare"]  # a study sets these
     keys["pick_rates"] = {"pretrain": [], "widen": 0} | keys["pick_rates"]
     if version == 1:  # null leaves them to the algorithm, so that another can be swept
         keys["rl"] |= {key: None for key, value in _GRPO.items() if keys["rl"][key] == value}

@@ -234,6 +234,7 @@ rates:
   limit: 2000
 eval:
   <<: *hardware
+  compare: []
   wandb: auto
   wandb_group: null
   split: val

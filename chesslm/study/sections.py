@@ -26,7 +26,7 @@ _SET_BY_THE_STUDY = {
     "traces": ("out", "seed", "init", "puzzles"),
     "sft": ("out", "seed", "init", "traces", "lr_from"),
     "rl": ("out", "seed", "init", "puzzles", "lr_from"),
-    "eval": ("out", "init", "puzzles", "split", "step"),
+    "eval": ("out", "init", "compare", "puzzles", "split", "step"),
     "analyze": ("out", "init", "puzzles", "split", "analysis", "compare"),
 }
 # The study's own key for some of those.

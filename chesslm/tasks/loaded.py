@@ -68,13 +68,13 @@ class LoadedModel:
         if not isinstance(text, Sequence) or not all(isinstance(part, str) for part in text):
             raise ValueError("Give a text, or one rollout from attempt.")
         whole = text if isinstance(text, str) else " ".join(text)
-        given, scored = self._encode(whole)
-        return TokenLogprobs(self._score(given, scored) if scored else [])
+        given, predicted = self._encode(whole)
+        return TokenLogprobs(self._score(given, predicted) if predicted else [])
 
     def activations(self, text: str, /) -> torch.Tensor:
         """(layers + 1, tokens, width): the embedding of each token, and each block's output."""
-        given, scored = self._encode(text)
-        reading = [*given, *scored], range(len(given), len(given) + len(scored))
+        given, predicted = self._encode(text)
+        reading = [*given, *predicted], range(len(given), len(given) + len(predicted))
         return activations(self._policy.model, self._policy.runtime, [reading])
 
     def _encode(self, text: str) -> tuple[Sequence[int], Sequence[int]]:

@@ -5,6 +5,7 @@ Every rank computes the same batches and takes its share of them; only the main 
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -14,9 +15,19 @@ def _from_launcher(torchrun_name: str, srun_name: str, alone: int) -> int:
     if "LOCAL_WORLD_SIZE" in os.environ:
         return int(os.environ[torchrun_name])
     # A batch script sees its job's task count too, and so does a shell under `srun --pty`.
-    is_shell = "SLURM_PTY_PORT" in os.environ and any(map(os.isatty, range(3)))
-    is_step = "SLURM_STEP_NUM_TASKS" in os.environ and not is_shell
+    is_step = "SLURM_STEP_NUM_TASKS" in os.environ and not _is_under_a_shell()
     return int(os.environ[srun_name]) if is_step else alone
+
+
+def _is_under_a_shell() -> bool:
+    """A step that such a shell starts inherits its variables, but its tasks have no terminal.
+
+    It is the task's input that tells, since `nohup` takes this process's own terminal away.
+    """
+    if "SLURM_PTY_PORT" not in os.environ:
+        return False
+    task_input = Path(f"/proc/{os.environ.get('SLURM_TASK_PID')}/fd/0")
+    return not task_input.is_symlink() or task_input.readlink().is_relative_to("/dev/pts")
 
 
 def work_alone() -> None:

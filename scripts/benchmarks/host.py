@@ -21,10 +21,11 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 import chesslm
 from benchmarks import workloads
 from chesslm.domains.chess import task
+from chesslm.domains.chess.judging import legal_moves_at
 from chesslm.domains.chess.puzzles.puzzle import Puzzle, load_puzzles
 from chesslm.domains.chess.rules.tokens import CALL_ENV, END_THINK, EOS
 from chesslm.domains.chess.solution_odds import solution_likelihoods
-from chesslm.domains.chess.task import ChessTask, answer, legal_moves_at
+from chesslm.domains.chess.task import ChessTask, answer
 from chesslm.model.batch import Batch
 from chesslm.model.flash import FlashAttention
 from chesslm.model.runtime import GPU_PACING

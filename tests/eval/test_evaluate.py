@@ -103,3 +103,13 @@ def test_puzzles_of_one_game_are_one_cluster(chesslm, finetuned, tmp_path):
 def test_at_temperature_zero_all_samples_are_one(chesslm, finetuned, puzzles, tmp_path):
     chesslm("eval", init=finetuned, puzzles=puzzles, temperature=0, out=tmp_path)
     assert {len(line["stops"]) for line in read_jsonl(tmp_path / "scores.jsonl")} == {1}
+
+
+def test_two_models_are_compared_puzzle_by_puzzle(chesslm, finetuned, answering, puzzles, tmp_path):
+    keys = {"puzzles": puzzles, "split": "train", "limit": 12, "samples": 8}
+    both = chesslm("eval", init=f"[{finetuned},{answering}]", **keys, out=tmp_path / "both")
+    second = chesslm("eval", init=answering, **keys, out=tmp_path / "second")
+    assert second["pass@1"] != both["pass@1"]
+    for source, part in both["compared"][0]["by_source"].items():
+        first, alone = (result["by_source"][source]["pass@1"] for result in (both, second))
+        assert (part["pass@1"], part["lead"]) == pytest.approx((alone, alone - first))

@@ -1,6 +1,7 @@
 """Two CPU processes under torchrun against one process."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ import safetensors.torch
 import torch
 
 from chesslm.train import checkpoints
+from chesslm.utils import ranks
 from chesslm.utils.errors import Interrupted
 from chesslm.utils.files import read_json, read_jsonl
 from tests.model.stand_ins import HAS_FSDP_ON_A_CPU, needs_fsdp_on_a_cpu
@@ -113,7 +115,9 @@ def assert_alike(one, two):
         assert results[0].get(key, 0) == pytest.approx(results[1].get(key, 0), rel=1e-5)
 
 
-@pytest.mark.parametrize("name", ["pretrain", "target", "sft", "rl", "rl-kl", "rl-mixed"])
+@pytest.mark.parametrize(
+    "name", ["pretrain", "pretrain-position", "target", "sft", "rl", "rl-kl", "rl-mixed"]
+)
 def test_losses_gradients_and_weights_match(runs, name):
     assert_alike(runs / "one" / name, runs / "two" / name)
 
@@ -147,3 +151,18 @@ def test_a_checkpoint_resumes_on_another_number_of_devices(chesslm, cases, runs)
 
 def test_ranks_leave_their_group_before_they_exit(cases, tmp_path):
     on_two_ranks(LEAVING_SCRIPT, tmp_path, *cases["pretrain"].split(), f"out={tmp_path / 'out'}")
+
+
+def test_a_shell_under_srun_works_alone_and_its_own_steps_do_not(monkeypatch):
+    for name, value in {"SLURM_PTY_PORT": "1", "SLURM_STEP_NUM_TASKS": "4"}.items():
+        monkeypatch.setenv(name, value)
+    assert ranks.world_size() == 1
+    terminal = os.openpty()
+    for task_input, world_size in [(terminal[1], 1), (subprocess.PIPE, 4)]:
+        with subprocess.Popen(["sleep", "60"], stdin=task_input) as task:
+            monkeypatch.setenv("SLURM_TASK_PID", str(task.pid))
+            found = ranks.world_size()
+            task.kill()
+        assert found == world_size
+    for end in terminal:
+        os.close(end)

@@ -41,7 +41,7 @@ def find_positions(
 
     @functools.cache
     def held_out(prompt: Prompt) -> tuple[KeySet, str]:
-        keys = KeySet(held_out_keys(path, prompt))
+        keys = KeySet(held_out_keys(path, prompt, ("val", "test")))
         images = ", with their images," if prompt == "position" else ""
         return keys, f"{len(keys):,} val and test positions{images} of {path}"
 

@@ -1,6 +1,6 @@
 """A stored response, taken apart for a reader: its thinking, its moves, and why it ended so.
 
-The verdict itself is the referee's, in task.py.
+The verdict itself is the referee's, in task.py and judging.py.
 """
 
 import re

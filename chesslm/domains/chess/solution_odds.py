@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from chesslm.domains.chess.judging import judge_move, legal_moves_at, right_moves
 from chesslm.domains.chess.move_policy import add_moves, logprobs_of_moves, spellings
 from chesslm.domains.chess.puzzles.puzzle import Puzzle
 from chesslm.domains.chess.rules.tokens import CALL_ENV, CHECK, END_THINK, MATE
-from chesslm.domains.chess.task import ChessTask, judge_move, legal_moves_at, right_moves
+from chesslm.domains.chess.task import ChessTask
 from chesslm.eval.token_tree import ROOT, TokenTree, tree_logprobs
 from chesslm.model.batch import within_budget
 from chesslm.tasks.policy import Policy, RolloutGroup

@@ -11,23 +11,29 @@ With `prompt=position`, the position's set-up takes the place of the history.
 Each module of `traces/` writes one kind of trace.
 """
 
-import functools
 import itertools
 import logging
 import math
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from chesslm.domains.chess.judging import (
+    chance,
+    chance_of_naming,
+    checks_if_any,
+    judge_move,
+    right_moves,
+)
 from chesslm.domains.chess.puzzles.held_out import held_out_keys
 from chesslm.domains.chess.puzzles.puzzle import Puzzle, load_puzzles
 from chesslm.domains.chess.rules import tokens
 from chesslm.domains.chess.rules.keys import KeySet, joined
 from chesslm.domains.chess.rules.position import Position, as_setup
-from chesslm.domains.chess.rules.tokens import BOS, CALL_ENV, CHECK, END_THINK, EOS, MATE, THINK
-from chesslm.tasks.protocol import Answers, Difficulty, Outcome, Response, Stop, Task
+from chesslm.domains.chess.rules.tokens import BOS, CALL_ENV, CHECK, END_THINK, EOS, THINK
+from chesslm.tasks.protocol import Answers, Difficulty, Outcome, Response, Task
 from chesslm.tasks.settings import TracesSettings
 from chesslm.utils.errors import UserError
 
@@ -199,15 +205,15 @@ class ChessTask(Task):
 
     def baselines(self, problem: Puzzle) -> dict[str, float]:
         return {
-            "random_legal_move": _chance(problem, list),
-            "random_check": _chance(problem, _checks_if_any),
+            "random_legal_move": chance(problem, list),
+            "random_check": chance(problem, checks_if_any),
         }
 
     def answers(self, problem: Puzzle) -> Answers:
         """A piece and a target square. Whoever names them is told only the side to move."""
         names = dict.fromkeys(map(tokens.piece_and_target, right_moves(problem, 0)))
         side = "black" if tokens.is_black_after(problem.history) else "white"
-        return Answers({name: _chance_of_naming(problem, name) for name in names}, side)
+        return Answers({name: chance_of_naming(problem, name) for name in names}, side)
 
     def decode(self, ids: Sequence[int]) -> str:
         return tokens.to_text(bytes(ids), self.token_names)
@@ -251,60 +257,3 @@ def answer(puzzle: Puzzle) -> Response:
 
 def after_thinking(puzzle: Puzzle, lines: Iterable[bytes]) -> Response:
     return [(bytes([tokens.SEPARATOR]).join(lines) + bytes([END_THINK]), True), *answer(puzzle)]
-
-
-def starts_right(puzzle: Puzzle, written: bytes | None) -> bool:
-    """Whether this is the solution's first move, or mates."""
-    return written is not None and judge_move(puzzle, 0, written) in (None, "solved")
-
-
-def judge_move(puzzle: Puzzle, ply: int, written: bytes) -> Stop | None:
-    """Why this move ends the episode, or None if it is right and the puzzle goes on."""
-    if not tokens.MOVE.fullmatch(written):
-        return "malformed"
-    move = _legal_moves(puzzle.history, puzzle.solution[:ply]).get(tokens.without_marks(written))
-    if move is None:
-        return "illegal"
-    if move[-1] == MATE:  # any mate solves a puzzle, listed or not
-        return "solved"
-    if move != puzzle.solution[ply]:
-        return "wrong"
-    return "solved" if ply == len(puzzle.solution) - 1 else None
-
-
-def legal_moves_at(puzzle: Puzzle, ply: int) -> list[bytes]:
-    """After the solution's first `ply` moves."""
-    return list(_legal_moves(puzzle.history, puzzle.solution[:ply]).values())
-
-
-def right_moves(puzzle: Puzzle, ply: int) -> dict[bytes, bool]:
-    """The moves that the reward accepts at this ply, each with whether it ends the puzzle."""
-    mates = [move for move in legal_moves_at(puzzle, ply) if move[-1] == MATE]
-    return {
-        move: judge_move(puzzle, ply, move) == "solved" for move in (puzzle.solution[ply], *mates)
-    }
-
-
-@functools.lru_cache(maxsize=8192)
-def _legal_moves(history: bytes, line: tuple[bytes, ...]) -> dict[bytes, bytes]:
-    moves = Position.after(history + b"".join(line)).legal_moves()
-    return {tokens.without_marks(move): move for move in moves}
-
-
-def _chance(puzzle: Puzzle, shortlist: Callable[[list[bytes]], list[bytes]], ply: int = 0) -> float:
-    """The exact chance of solving the puzzle from `ply`, with random moves from a shortlist."""
-    stops = [judge_move(puzzle, ply, move) for move in shortlist(legal_moves_at(puzzle, ply))]
-    later = _chance(puzzle, shortlist, ply + 2) if None in stops else 0.0
-    return (stops.count("solved") + later) / max(1, len(stops))
-
-
-def _checks_if_any(moves: list[bytes]) -> list[bytes]:
-    return [move for move in moves if move[-1] in (CHECK, MATE)] or moves
-
-
-def _chance_of_naming(puzzle: Puzzle, name: str) -> float:
-    """The chance of solving the puzzle by naming one piece and target at every turn.
-
-    The rules supply the origin: if several such pieces can get there, one of them at random.
-    """
-    return _chance(puzzle, lambda moves: [m for m in moves if tokens.piece_and_target(m) == name])

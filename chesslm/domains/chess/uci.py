@@ -23,12 +23,6 @@ _IGNORED_OPTIONS = {
     **dict.fromkeys(("Ponder", "UCI_ShowWDL"), "check default false"),
     "SyzygyPath": "string default <empty>",
 }
-_UNPLAYABLE = (
-    chess.STATUS_NO_WHITE_KING
-    | chess.STATUS_NO_BLACK_KING
-    | chess.STATUS_TOO_MANY_KINGS
-    | chess.STATUS_OPPOSITE_CHECK
-)
 _COMMANDS = "uci debug isready setoption register ucinewgame position go stop ponderhit quit"
 
 
@@ -91,7 +85,8 @@ class Engine:
             board = chess.Board() if is_usual else chess.Board(start.removeprefix("fen"))
             for move in moves.split():
                 board.push_uci(move)
-            if board.status() & _UNPLAYABLE:
+            kings = [len(board.pieces(chess.KING, side)) for side in chess.COLORS]
+            if kings != [1, 1] or board.was_into_check():
                 raise ValueError(f"{board.fen()} needs two kings, and one in check must be to move")
             self.board = board
         except ValueError as error:

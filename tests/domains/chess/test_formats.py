@@ -7,11 +7,11 @@ import pyarrow.parquet as pq
 import pytest
 
 import chesslm as package
+from chesslm.domains.chess.judging import starts_right
 from chesslm.domains.chess.puzzles.puzzle import load_puzzles
 from chesslm.domains.chess.puzzles.skill_labels import skills_of
 from chesslm.domains.chess.rules import tokens
 from chesslm.domains.chess.rules.tokens import from_text, to_uci
-from chesslm.domains.chess.task import starts_right
 from chesslm.domains.chess.traces.exemplars import named_skill
 from chesslm.domains.chess.traces.self_check import read_reflection, reflect, refutation
 from chesslm.utils.errors import UserError

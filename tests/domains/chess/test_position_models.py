@@ -2,6 +2,7 @@
 
 import io
 import sys
+from pathlib import Path
 
 import chess
 import numpy as np
@@ -128,7 +129,7 @@ def test_a_format_adds_tokens_that_reach_the_export(chesslm, line, tmp_path, mon
         "<to>",
         "<then>",
     ]
-    chesslm("sft", init=line / "base", traces="traces", epochs=1, out="sft")
+    chesslm("sft", init=line / "base", traces="traces", epochs=5, out="sft")
     chesslm("export", init="sft", out="hub")
     tokenizer = transformers.AutoTokenizer.from_pretrained("hub")
     previews = (tmp_path / "traces/preview.txt").read_text().split("\n\n")
@@ -188,8 +189,10 @@ def test_a_probe_reads_a_planted_board_and_nothing_from_noise():
     torch.manual_seed(0)
     planted_NW = torch.nn.functional.one_hot(class_NS, 13).flatten(1).float()
     assert probe(planted_NW, boards)[is_scored].mean() > 0.97
-    commonest = (class_NS[is_scored] == class_NS[~is_scored].mode(dim=0).values).float().mean()
-    assert probe(torch.randn(len(classes), 16), boards)[is_scored].mean() == pytest.approx(
+    commonest = (
+        (class_NS[is_scored] == class_NS[~is_scored].mode(dim=0).values).float().mean().item()
+    )
+    assert probe(torch.randn(len(classes), 16), boards)[is_scored].mean().item() == pytest.approx(
         commonest, abs=0.02
     )
 
@@ -210,12 +213,13 @@ def test_the_board_analysis_has_its_controls_and_a_plot(chesslm, line, in_this_p
         assert own["over_random_init"] == pytest.approx(gap)
         # Every position's last token is the same, so its embedding tells nothing.
         assert own["by_layer"][0]["accuracy"] == pytest.approx(result["commonest_piece"], abs=0.01)
-    chesslm("report", input=tmp_path / "board", out=tmp_path / "report")
+    table = Path(__file__).parents[3] / "docs/results/demo.csv"
+    chesslm("report", input=table, analyses=tmp_path / "board", out=tmp_path / "report")
     assert (tmp_path / "report/index.html").read_text().count("random weights")
 
 
 def test_a_study_runs_on_positions(chesslm, preset, in_this_process, tmp_path):
-    words = ["puzzle_set.generated=60", "puzzle_set.mined=0", "budgets=[4000]", "analyses.board=*"]
+    words = ["puzzle_set.generated=90", "puzzle_set.mined=0", "budgets=[4000]", "analyses.board=*"]
     with pytest.raises(UserError, match="primary=generated"):
         chesslm("study", preset, *words, primary="generated", out=tmp_path)
     chesslm("study", preset, *words, prompt="position", primary="generated", out=tmp_path)

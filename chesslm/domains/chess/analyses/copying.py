@@ -2,9 +2,9 @@
 
 from statistics import fmean
 
+from chesslm.domains.chess.judging import starts_right
 from chesslm.domains.chess.puzzles.puzzle import Puzzle
 from chesslm.domains.chess.rules.tokens import MATE, MOVE, SEPARATOR, without_marks
-from chesslm.domains.chess.task import starts_right
 
 
 def copying(puzzle: Puzzle, trace: bytes, answer: bytes | None) -> dict[str, float | None]:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from chesslm.domains.chess.judging import starts_right
 from chesslm.domains.chess.move_policy import Question, move_policies
 from chesslm.domains.chess.rules.position import Position
-from chesslm.domains.chess.task import starts_right
 from chesslm.eval.analyze import Subject, solved
 from chesslm.eval.intervals import Figures, mean, resampled, share
 from chesslm.eval.scores import pass_at_k, powers_up_to

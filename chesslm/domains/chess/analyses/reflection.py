@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from chesslm.domains.chess.analyses.voting import ballots, vote_accuracy
+from chesslm.domains.chess.judging import starts_right
 from chesslm.domains.chess.rules.tokens import CALL_ENV, SEPARATOR, without_marks
-from chesslm.domains.chess.task import starts_right
 from chesslm.domains.chess.traces.self_check import read_reflection
 from chesslm.eval.analyze import Subject, solved
 from chesslm.eval.intervals import Figures, mean, share

@@ -14,6 +14,7 @@ from scipy import stats
 
 from chesslm.domains.chess.analyses import TREE_COUNTS
 from chesslm.domains.chess.analyses.copying import copying
+from chesslm.domains.chess.judging import starts_right
 from chesslm.domains.chess.puzzles.puzzle import Puzzle
 from chesslm.domains.chess.rules.position import Position
 from chesslm.domains.chess.rules.pychess import board_after
@@ -28,7 +29,6 @@ from chesslm.domains.chess.rules.tokens import (
     without_last_move,
     without_marks,
 )
-from chesslm.domains.chess.task import starts_right
 from chesslm.domains.chess.traces.search_tree import Line
 from chesslm.eval.analyze import Subject, puzzle_means, solved, with_change
 from chesslm.eval.intervals import Figures, mean, share

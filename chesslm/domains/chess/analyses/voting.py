@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from chesslm.domains.chess.judging import starts_right
 from chesslm.domains.chess.rules.tokens import without_marks
-from chesslm.domains.chess.task import starts_right
 from chesslm.eval.analyze import Subject, solved
 from chesslm.eval.intervals import Figures, mean, resampled, share
 

@@ -60,6 +60,7 @@ class Sieve:
             draws = fractions(batch.info["key"].copy(), _FIRST_MIX_SALT + settings.seed)
             batch = batch.drop(draws >= share, "weights")
         if settings.speeds:
+            batch = batch.drop(batch.info["seconds"] == 0, "unknown_clock")
             batch = batch.drop(~np.isin(speeds_of(batch.info), settings.speeds), "speed")
         for key in _BOUNDS:
             batch = self._apply_bound(batch, key)

@@ -30,6 +30,10 @@ INFO = np.dtype(
     ]
 )
 _BATCH_GAMES = 4096
+_ADVICE = {
+    "unknown_date": "a date needs its year first, as in 2022-12-31",
+    "unknown_clock": "a speed needs a TimeControl in seconds, as in 180+2",
+}
 
 
 @dataclass
@@ -39,10 +43,13 @@ class Skipped:
     counts: Counter[str] = field(default_factory=Counter)
     examples: dict[str, str] = field(default_factory=dict)
     found: dict[str, str] = field(default_factory=dict)  # the text that the first stumbled on
+    # From a reader, for a filter that knows no places: where, and what text, by reason.
+    foreseen: dict[str, tuple[str, str]] = field(default_factory=dict)
 
     def add(self, reason: str, count: int = 1, where: str = "", found: str = "") -> None:
         if count:
             self.counts[reason] += int(count)
+            where, found = (where, found) if where else self.foreseen.get(reason, ("", ""))
             if where and reason not in self.examples:
                 self.examples[reason], self.found[reason] = where, found
 
@@ -60,6 +67,8 @@ class Skipped:
         firsts = {reason: f" (first at {where})" for reason, where in self.examples.items()}
         for reason, text in self.found.items():
             firsts[reason] += f" on reading {excerpt(text)}" if text else ""
+        for reason, advice in _ADVICE.items():
+            firsts[reason] = f"{firsts.get(reason, '')} ({advice})"
         counts = self.counts.most_common()
         parts = [f"{count:,} {reason}{firsts.get(reason, '')}" for reason, count in counts]
         return ", ".join(parts) or "nothing; the input is empty"

@@ -17,6 +17,7 @@ from chesslm.utils.threads import ordered_map
 BLOCK_BYTES = 1 << 21
 MAX_GAME_BYTES = 1 << 24
 _FOUND_BYTES = 256
+_DATE_TAG = re.compile(r'Date "([^"\n]+)"')
 
 # Yields batches from the start, given 0, or after the one whose `resume_at` it is given.
 Source = Callable[[int], Iterator[GameBatch]]
@@ -50,6 +51,12 @@ def parse(
         faulty = records[faults == fault]
         where = locate(faulty[0, tags.OFFSET])
         batch.skipped.add(FAULTS[fault], len(faulty), where, bad_text(text, faulty[0]))
+    if len(set_up := sound[batch.is_set_up]):
+        batch.skipped.foreseen["set_up_position"] = locate(set_up[0, tags.OFFSET]), ""
+    if len(undated := sound[info["date"] == 0]):
+        offset = undated[0, tags.OFFSET]
+        date = _DATE_TAG.search(_text_at(text, offset).partition("\n\n")[0])
+        batch.skipped.foreseen["unknown_date"] = locate(offset), date[1] if date else ""
     return batch, used
 
 

@@ -13,18 +13,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from tqdm import tqdm
 
-from chesslm.data.tables import Row, split_file
-from chesslm.domains.chess import lichess
-from chesslm.domains.chess.games.game_batch import GameBatch, Skipped, lichess_id
-from chesslm.domains.chess.games.sources import sources_at
-from chesslm.domains.chess.puzzles.checking import Candidate, Histories, check_rows, games_by_id
+from chesslm.data.tables import split_file
+from chesslm.domains.chess.games.game_batch import Skipped
+from chesslm.domains.chess.puzzles.checking import Candidate
 from chesslm.domains.chess.puzzles.generating import generate_puzzles
+from chesslm.domains.chess.puzzles.joining import Tables
 from chesslm.domains.chess.puzzles.mining import mine_puzzles
 from chesslm.domains.chess.puzzles.puzzle import SPLITS
-from chesslm.domains.chess.puzzles.rows import game_of, pgn_of, puzzle_rows, source_of
-from chesslm.domains.chess.puzzles.selection import choose
 from chesslm.domains.chess.rules.keys import KeySet, fractions, image_keys, joined, line_keys
 from chesslm.domains.chess.rules.tokens import split_setup
 from chesslm.domains.chess.settings import PuzzlesSettings
@@ -70,87 +66,22 @@ def prepare_puzzles(settings: PuzzlesSettings, folder: Folder) -> dict[str, Any]
     if without_history:
         log.info("%d puzzles have no game, and so are for prompt=position only.", without_history)
     parents = [path for path in (settings.mine, *settings.history) if path and kind_of(path)]
+    has_synthetic_games = any(read_result(path)["synthetic"] for path in parents)
     return {
         **{split: sum(counts[split] for counts in sources.values()) for split in SPLITS},
         "sources": sources,
         "without_history": without_history,
         **skipped.report(),
-        "synthetic": "generated" in sources
-        or any(read_result(path)["synthetic"] for path in parents),
+        "synthetic": has_synthetic_games or "generated" in sources,
     }
-
-
-class _Tables:
-    """The test table and the main one. Each is streamed several times, rather than held."""
-
-    def __init__(self, settings: PuzzlesSettings, downloads: Path) -> None:
-        self.settings, self.path = settings, settings.input
-        self.histories: Histories = {}
-        self.chosen: set[int] | None = None
-        if settings.source:
-            self.path = lichess.download_puzzle_table(settings.database_url, downloads)
-        fetches = settings.fetches_games
-        games = _games_at(settings.history, settings.workers)
-        if settings.history and not fetches:
-            self.histories = games_by_id(games, self._wanted_games())
-        if settings.keep:
-            usable = (each for each in enumerate(self.rows()) if self._has_game(each[1]))
-            self.chosen = choose(usable, settings.keep, settings)
-        if fetches:  # only the chosen rows' games are fetched
-            wanted = self._wanted_games()
-            at_hand = games_by_id(games, wanted)
-            missing = [lichess_id(game) for game in wanted if game not in at_hand]
-            fetched = lichess.export_games(settings.api_url, missing, downloads)
-            self.histories = games_by_id(fetched, wanted) | at_hand
-
-    def test_rows(self, skipped: Skipped | None = None) -> Iterator[Row]:
-        path = self.settings.test
-        return puzzle_rows(path, self.settings.columns, skipped=skipped) if path else iter(())
-
-    def rows(self, skipped: Skipped | None = None) -> Iterator[Row]:
-        """Those that pass the filter and, once `keep=` has chosen, are chosen."""
-        names, is_filtered = self.settings.columns, self.settings.filter == "study"
-        rows = puzzle_rows(self.path, names, is_filtered, skipped) if self.path else ()
-        for number, row in enumerate(rows):
-            if self.chosen is None or number in self.chosen:
-                yield row
-            elif skipped is not None:
-                skipped.add("not_chosen" if self._has_game(row) else "no_history")
-
-    def _wanted_games(self) -> np.ndarray:
-        rows = itertools.chain(self.test_rows(), self.rows())
-        games = (game_of(row) for row in rows if not pgn_of(row))
-        return np.unique(np.fromiter(filter(None, games), np.int64))
-
-    def _has_game(self, row: Row) -> bool:
-        """Given `history=`, `keep=` chooses among the puzzles whose games are known."""
-        is_joined = self.settings.history and not self.settings.fetches_games
-        return not is_joined or bool(pgn_of(row) or self.histories.get(game_of(row)))
 
 
 def _candidates(settings: PuzzlesSettings, folder: Folder, skipped: Skipped) -> Iterator[Candidate]:
     """Of two with the same position the first is kept, so the test table leads."""
-    tables = _Tables(settings, folder.state)
-
-    def checked(path: Path, source: str, rows: Iterator[Row]) -> Iterator[Candidate]:
-        shown = tqdm(rows, source, leave=False, disable=None)
-        found = check_rows(shown, source, tables.histories, skipped)
-        if not (first := next(found, None)):
-            raise UserError(f"No usable puzzle in {path}. Skipped: {skipped}.")
-        return itertools.chain([first], found)
-
-    if settings.test:
-        yield from checked(settings.test, "test_table", tables.test_rows(skipped))
-    if path := tables.path:
-        yield from checked(path, source_of(path, settings.columns), tables.rows(skipped))
+    yield from Tables(settings, folder.state).candidates(skipped)
     if settings.mine:
         yield from mine_puzzles(settings.mine, settings)
     yield from generate_puzzles(settings)
-
-
-def _games_at(paths: list[Path], workers: int | None) -> Iterator[GameBatch]:
-    for source in [each for path in paths for each in sources_at(path, workers)]:
-        yield from tqdm(source(0), "Joining", leave=False, disable=None)
 
 
 def _spool(candidates: Iterator[Candidate], spool: Path) -> tuple[np.ndarray, ...]:

@@ -10,6 +10,7 @@ import functools
 import logging
 from collections.abc import Sequence
 
+from chesslm.domains.chess.judging import starts_right
 from chesslm.domains.chess.puzzles.held_out import held_out_keys
 from chesslm.domains.chess.puzzles.puzzle import Puzzle
 from chesslm.domains.chess.rules.keys import KeySet, joined
@@ -25,7 +26,7 @@ from chesslm.domains.chess.rules.tokens import (
     WRONG,
     to_uci,
 )
-from chesslm.domains.chess.task import ChessTask, answer, starts_right
+from chesslm.domains.chess.task import ChessTask, answer
 from chesslm.model.runtime import Runtime
 from chesslm.tasks.policy import Policy, Sampling, token_limit
 from chesslm.tasks.protocol import Response

@@ -291,3 +291,38 @@ def test_tables_in_a_folder_or_zip_are_read_unless_it_holds_pgn(tmp_path, caplog
     with zipfile.ZipFile(tmp_path / "d.zip", "w") as archive:
         archive.write(tmp_path / "a.csv", "a.csv")
     assert moves_in(batches_at(tmp_path / "d.zip")) == ["e2e4"]
+
+
+AFTER_E4 = "rnbqkbnr/pppppppp/8/8/4P3/8/PPPPPPPP/RNBQKBNR b KQkq - 0 1"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "keys", "skipped"),
+    [
+        ("a.csv", "Variant,Moves\nStandard,e4\nFrom Position,d4", {}, {"set_up_position": 1}),
+        ("a.jsonl", json.dumps({"pgn": '[Event "x"]\n\n1. e4 *', "fen": AFTER_E4}), {}, {}),
+        ("a.csv", f"moves,initial_setup,fen\ne4,,{AFTER_E4}", {}, {}),
+        ("a.csv", "increment_code,moves\n5+3,e4\n1+0,d4", {"speeds": "blitz"}, {"speed": 1}),
+        ("a.csv", "time_class,moves\nblitz,e4\nNA,d4", {"speeds": "blitz"}, {"unknown_clock": 1}),
+        ("a.csv", 'transcript\n"[White Rank ""GM""]\n\n1. e4"', {}, {}),
+        ("a.json", json.dumps([{"moves": "e4"}], indent=1), {}, {}),
+        ("a.jsonl", json.dumps({"game": {"moves": "e4"}, "user": {"id": "x"}}), {}, {}),
+        (
+            "a.csv",
+            "w,b,line\n1500,1500,e4\n900,900,d4",
+            {"columns": "{WhiteElo:w,BlackElo:b,moves:line}", "min_elo": 1000},
+            {"elo": 1},
+        ),
+    ],
+)
+def test_tables_as_sites_and_people_write_them(chesslm, show, tmp_path, name, text, keys, skipped):
+    (tmp_path / name).write_text(text)
+    result = chesslm("games", input=tmp_path / name, **keys, out=tmp_path / "out")
+    assert [game["moves"] for game in show(tmp_path / "out")] == ["e2e4"]
+    assert result["skipped"] == skipped
+
+
+def test_a_date_that_cannot_be_read_is_shown_with_the_form_it_needs(chesslm, tmp_path):
+    (tmp_path / "a.csv").write_text("Date,Moves\n31/12/2022,e4")
+    with pytest.raises(UserError, match=r"a.csv:2.*31/12/2022.*as in 2022-12-31"):
+        chesslm("games", input=tmp_path / "a.csv", min_date="2022-01-01", out=tmp_path / "out")

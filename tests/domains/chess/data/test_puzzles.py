@@ -135,6 +135,9 @@ def test_joining_gives_what_a_pgn_column_gives(chesslm, digest, pgn, puzzles, tm
     lost = puzzles[0] | {"GameUrl": "https://lichess.org/notThere#3"}
     bare = write(tmp_path / "bare.csv", [*puzzles, lost], list(puzzles[0])[:-1])
     assert chesslm("puzzles", input=bare, out=tmp_path / "bare")["without_history"] == len(puzzles)
+    (tmp_path / "other.pgn").write_text("1. e4 *")
+    with pytest.raises(UserError, match="leave history= out"):
+        chesslm("puzzles", input=bare, history=tmp_path / "other.pgn", out=tmp_path / "raw")
     chesslm("games", input=pgn, out=tmp_path / "games")
     for name, history in [("raw", pgn), ("folder", tmp_path / "games")]:
         result = chesslm("puzzles", input=bare, history=history, out=tmp_path / name)
