@@ -40,7 +40,7 @@ def import_model(settings: ImportSettings, folder: Folder) -> Result:
     origin, domain = card.imported.to_json(), domains.get(card.domain)
     if settings.style not in (None, card.style):
         card = card.replace(style=settings.style)
-        if card.style not in domain.styles or task_of(card).all_tokens > model.shape.vocab_size:
+        if card.style not in domain.styles or task_of(card).vocab_size > model.shape.vocab_size:
             raise UserError(
                 f"style={card.style} does not suit a {domain.name} model with "
                 f"{model.shape.vocab_size:,} tokens."

@@ -13,7 +13,8 @@ from chesslm.model.sizes import BASE_WIDTH, SIZES, Architecture
 _BASE_LR = {"muon": 5e-3, "adamw": 3e-3}
 # μP: how a matrix's rate falls with width. A Muon update already grows as its square root.
 _WIDTH_POWER = {"muon": 0.5, "adamw": 1.0}
-_VECTOR_LR = 2  # the rate of the embeddings and norms at the base width, over the matrices'
+# The rate of the embeddings and norms at the base width, over the matrices'. From a few trials.
+_VECTOR_LR = 2
 # Between nanochat's 0 and the 0.5 of depth-μP (arXiv 2310.02244).
 _BASE_LAYERS, _DEPTH_POWER = 3, 0.25
 # Tokens in a step at a budget of a million, swept. The power lies between nanochat's 0.38 and
@@ -21,6 +22,7 @@ _BASE_LAYERS, _DEPTH_POWER = 3, 0.25
 _BASE_BATCH, _BATCH_POWER, _LEAST_BATCH = 768, 0.5, 256
 # Weights forget over this share of a run, divided by the root of its tokens for each parameter.
 # The form is that of arXiv 2505.13738, and gives the decay ∝ 1 / width of arXiv 2512.05620.
+# The two numbers are from a few trials.
 _MEMORY_SHARE, _MOST_DECAY = 2.5, 0.3
 _WARMUP_SHARE = 0.05  # the paper's
 # Muon's usual momentum, and the one that nanochat starts from. A short run does better on that.

@@ -86,11 +86,6 @@ class Task(ABC):
     @abstractmethod
     def decode(self, ids: Sequence[int]) -> str: ...
 
-    @property
-    def all_tokens(self) -> int:
-        """The size of the vocabulary, with any `new_tokens`."""
-        return self.vocab_size
-
     def can_read(self, problem: Problem) -> bool:
         """Whether there is a prompt for it. `load` leaves out the others."""
         return True

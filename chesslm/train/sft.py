@@ -76,7 +76,7 @@ def finetune(settings: SftSettings, folder: Folder) -> SftResult:
     torch.manual_seed(settings.seed)
     if not card.bos:  # the traces have it
         card = card.replace(bos=True)
-    model.grow_vocabulary(task_of(card).all_tokens, settings.new_token_spread)
+    model.grow_vocabulary(task_of(card).vocab_size, settings.new_token_spread)
     learner = Learner(model, runtime, settings, recipe)
 
     def micro_batches(step: int) -> list[WeightedBatch]:

@@ -1,6 +1,7 @@
 """`chesslm traces`: worked solutions of the training puzzles, for SFT. The task writes them."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -34,24 +35,21 @@ def write_traces(settings: TracesSettings, folder: Folder) -> TracesResult:
     domain = domains.of_problems(settings.puzzles)
     trace_format = domain.trace_format(settings.format)
     _check_init(settings, domain, trace_format)
-    vocabulary = read_vocabulary(settings.init) if settings.init else None
-    task = trace_format.task(vocabulary, settings.hold_out)
-    if settings.init:
-        task.reads = prompt_of(settings.init)
-    if settings.init and kind_of(settings.init) in MODEL_KINDS:
-        task.new_tokens = read_card(settings.init).new_tokens
+    task = _task(trace_format, settings)
     if settings.input:
         problems, responses = _read(task, trace_format, settings)
     else:
         chosen = _choose(task, task.load(settings.puzzles, "sft"), settings)
         problems = [image for problem in chosen for image in task.images(problem)]
         if "format" in settings.user_functions():
-            trace_format, responses = _users_traces(domain, task, problems, settings.format)
+            trace_format, written = _users_texts(domain, problems, settings.format)
+            task = _task(trace_format, settings)
+            responses = map(partial(_users_trace, task, settings.format), problems, written)
         else:
             responses = task.demonstrate(problems, settings)
     shown = tqdm(responses, "traces", len(problems), leave=False, **progress_options())
     table = write_examples(folder.path, _examples(task, problems, shown))
-    write_vocabulary(folder.path, vocabulary)
+    write_vocabulary(folder.path, task.vocabulary)
     previews = [task.decode(e["prompt"] + e["response"]) for e in table[:_PREVIEWS].to_pylist()]
     files.write_text(folder.path / "preview.txt", "\n\n".join(previews) + "\n")
 
@@ -71,6 +69,16 @@ def write_traces(settings: TracesSettings, folder: Folder) -> TracesResult:
     with folder.metrics() as record:
         record({key: value for key, value in result.items() if type(value) in (int, float)})
     return result
+
+
+def _task(trace_format: TraceFormat, settings: TracesSettings) -> Task:
+    """With the tokens and the prompt of `init`, which is a model or a corpus."""
+    init = settings.init
+    task = trace_format.task(init and read_vocabulary(init), settings.hold_out)
+    if init:
+        task.reads = prompt_of(init)
+        task.new_tokens = read_card(init).new_tokens if kind_of(init) in MODEL_KINDS else []
+    return task
 
 
 def _check_init(settings: TracesSettings, domain: Domain, trace_format: TraceFormat) -> None:
@@ -100,29 +108,33 @@ def _choose(task: Task, problems: list[Problem], settings: TracesSettings) -> li
     return subset(problems, settings.examples)
 
 
-def _users_traces(
-    domain: Domain, task: Task, problems: list[Problem], name: str
-) -> tuple[TraceFormat, Iterator[Response]]:
+def _users_texts(
+    domain: Domain, problems: list[Problem], name: str
+) -> tuple[TraceFormat, Iterator[str | list]]:
     """What the function returns for the first problem, text or pieces, settles the style."""
     write = plugins.choose("format", name)
     first = write(problems[0].record())
     in_pieces = domain.users_token_format if isinstance(first, list) else None
 
-    def response(problem: Problem, written: Any) -> Response:
-        try:
-            if in_pieces and isinstance(written, list):
-                return task.read_pieces(problem, list(map(_as_piece, written)))
-            if not in_pieces and isinstance(written, str):
-                return task.read_trace(problem, written)
-        except ValueError as error:
-            raise UserError(f"format={name}, on {problem.id}: {error}") from None
-        expected = "a list of pieces" if in_pieces else "text"
-        raise UserError(
-            f"format={name} must return {expected}, and gave a {type(written).__name__}."
-        )
+    def checked(written: Any) -> str | list:
+        if not isinstance(written, list if in_pieces else str):
+            expected = "a list of pieces" if in_pieces else "text"
+            raise UserError(
+                f"format={name} must return {expected}, and gave a {type(written).__name__}."
+            )
+        return written
 
     later = (write(problem.record()) for problem in problems[1:])
-    return in_pieces or domain.trace_format(name), map(response, problems, chain([first], later))
+    return in_pieces or domain.trace_format(name), map(checked, chain([first], later))
+
+
+def _users_trace(task: Task, name: str, problem: Problem, written: str | list) -> Response:
+    try:
+        if isinstance(written, str):
+            return task.read_trace(problem, written)
+        return task.read_pieces(problem, list(map(_as_piece, written)))
+    except ValueError as error:
+        raise UserError(f"format={name}, on {problem.id}: {error}") from None
 
 
 def _as_piece(piece: Any) -> tuple[str, bool]:

@@ -122,7 +122,9 @@ class Chess(Domain):
     pretrained_format = _BASE
     users_format = dataclasses.replace(_TREE, init=None, read=None)  # it proposes the lines
     users_token_format = TraceFormat(
-        "own", _own("task:ChessTask"), f"{_THINK} It writes a trace, `</T>`, {_MOVE}"
+        "own",
+        _own("traces.own_tokens:OwnTokensTask"),
+        f"{_THINK} It writes a trace, `</T>`, {_MOVE}",
     )
     prompt_usage = _PROMPT_USAGE
     token_names = tokens.VOCABULARY

@@ -45,8 +45,6 @@ _WHOLE_MOVE = re.compile(
     % (_LAST_RANKS, _LAST_RANKS),
     re.DOTALL,
 )
-_OWN_TOKEN = re.compile(r"</?[^\s<>]+>")
-_MOST_TOKENS = 256  # a token is a byte
 log = logging.getLogger(__name__)
 
 
@@ -78,10 +76,6 @@ class ChessTask(Task):
 
     def images(self, problem: Puzzle) -> list[Puzzle]:
         return problem.images() if self.reads == "position" else [problem]
-
-    @property
-    def all_tokens(self) -> int:
-        return len(self.token_names) if self.new_tokens else self.vocab_size
 
     @property
     def token_names(self) -> list[str]:
@@ -175,17 +169,6 @@ class ChessTask(Task):
         start = Position.after(problem.history)
         lines = filter(None, map(str.split, text.splitlines()))
         return after_thinking(problem, list(map(start.spell, lines)))
-
-    def read_pieces(self, problem: Puzzle, pieces: list[tuple[str, bool]]) -> Response:
-        """A name in angle brackets that is not a token yet becomes one."""
-        names = (name for text, _ in pieces for name in _OWN_TOKEN.findall(text))
-        self.new_tokens = list(dict.fromkeys([*self.token_names, *names]))[len(tokens.VOCABULARY) :]
-        if self.all_tokens > _MOST_TOKENS:
-            raise ValueError(f"it may add {_MOST_TOKENS - len(tokens.VOCABULARY)} tokens at most.")
-        trace: Response = [(tokens.from_text(x, self.token_names), loss) for x, loss in pieces]
-        if any({END_THINK, CALL_ENV, EOS}.intersection(part) for part, _ in trace):
-            raise ValueError("</T>, <call_env> and <eos> would end the trace. chesslm writes them.")
-        return [*trace, ([END_THINK], True), *answer(problem)]
 
     def difficulty(self, problem: Puzzle) -> Difficulty:
         rating = math.nan if problem.rating is None else problem.rating
