@@ -8,6 +8,7 @@ from typing import NotRequired
 import numpy as np
 
 from chesslm.eval.intervals import Figures, mean, share, weighted_share
+from chesslm.tasks import baselines
 from chesslm.tasks.protocol import Likelihood, Stop
 
 # Beside pass@k on the terminal: how each is printed, and what a reader must know of it.
@@ -71,13 +72,15 @@ def present(result: Figures, out: Path) -> None:
         print(f"{source}: {part['puzzles']:,} {result['split']} puzzles{''.join(labels)}")
         for k in powers_up_to(result["samples"]):
             _print_figure(part, f"pass@{k}")
+        if baseline := baselines.strongest(part):
+            print(f"  {baseline.sentence()}")
         for key, (style, note) in _FURTHER_FIGURES.items():
             _print_figure(part, key, style, note)
         before_rl = result.get("curve", [result])[0]["by_source"][source]
         _print_figure(before_rl, "coverage", note=f"pass@{before_rl.get('coverage_k')} before RL")
         always = " or ".join(result.get("fixed_answers", {}).values())
         _print_figure(part, "fixed_answer", note=f"always answering {always}")
-        for key in ("chance", "illegal_rate", "malformed_rate", "truncated_rate"):
+        for key in ("random_check", "chance", "illegal_rate", "malformed_rate", "truncated_rate"):
             _print_figure(part, key)
     if lacking := result.get("without_history"):
         print(f"Not scored: {lacking:,} puzzles lack their game, which this model needs.")

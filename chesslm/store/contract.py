@@ -119,6 +119,10 @@ def read_metrics(path: Path) -> list[dict[str, Any]]:
     return files.read_jsonl(path / METRICS) if (path / METRICS).exists() else []
 
 
+def log_path(study: Path, node: str) -> Path:
+    return study / "logs" / f"{node}.log"
+
+
 def checkpoint_path(folder: Path, step: int) -> Path:
     return folder / "checkpoints" / f"step-{step:06d}"
 

@@ -14,7 +14,7 @@ from chesslm.utils.errors import UserError
 # Columns that a row has only if its scores do.
 _OPTIONAL_COLUMNS = (
     *("fixed_answer", "rare_accuracy", "legal_move_accuracy", "solution_logprob"),
-    *("coverage", "coverage_k"),
+    *("coverage", "coverage_k", "random_check"),
 )
 
 MAIN_ARM = "main"
@@ -56,12 +56,12 @@ def read_graph(study: Path) -> StoredGraph:
 def read_rows(study: Path) -> list[dict[str, Any]]:
     """One row for each scored run and RL checkpoint, with the columns that `fit` takes."""
     graph = read_graph(study)
-    code = _code_behind(study, graph)
+    code, probed = _code_behind(study, graph), _probe_accuracies(study, graph)
     return [
         row | {"code": ",".join(sorted(code[run["nodes"]["eval"]]))}
         for run in graph["runs"]
         if (folders := _folders_of(study, run))
-        for row in _rows_of(folders, run, graph["primary"])
+        for row in _rows_of(folders, run, graph["primary"], probed)
     ]
 
 
@@ -129,7 +129,29 @@ def _code_behind(study: Path, graph: StoredGraph) -> dict[str, set[str]]:
     return code
 
 
-def _rows_of(folders: dict[str, Path], run: StoredRun, primary: str) -> Iterator[dict[str, Any]]:
+def _probe_accuracies(study: Path, graph: StoredGraph) -> dict[str, float]:
+    """By the digest of each RL run that was probed for the board, its figure before RL."""
+    found = {}
+    for node in graph["nodes"]:
+        if node["keys"].get("analysis") == "board" and is_done(folder := study / node["name"]):
+            result, run = read_result(folder), read_manifest(folder)["inputs"]["init"]
+            found[run] = (result.get("before") or result["after"])["probe_accuracy"]
+    return found
+
+
+def _derived_columns(scores: dict[str, Any]) -> dict[str, float | None]:
+    faults = sum(scores[f"{stop}_rate"] for stop in ("illegal", "malformed", "truncated"))
+    columns: dict[str, float | None] = {"legal_rate": max(0.0, 1 - faults)}
+    if scores.get("trace_truth") is not None:
+        low, high = scores["trace_truth_ci"] or (None, None)
+        columns |= {"trace_truth": scores["trace_truth"]}
+        columns |= {"trace_truth_low": low, "trace_truth_high": high}
+    return columns
+
+
+def _rows_of(
+    folders: dict[str, Path], run: StoredRun, primary: str, probed: dict[str, float]
+) -> Iterator[dict[str, Any]]:
     pretrain = cast(PretrainResult, read_result(folders["pretrain"], "pretrain", "import"))
     sft = read_result(folders["sft"]) if "sft" in folders else {}
     rl, seed = read_result(folders["rl"], "rl"), read_manifest(folders["pretrain"])["seed"]
@@ -138,6 +160,7 @@ def _rows_of(folders: dict[str, Path], run: StoredRun, primary: str) -> Iterator
     scored = read_manifest(folders["eval"])
     test_set = [scored["inputs"]["puzzles"], scores["split"], primary, scored["settings"]["limit"]]
     validation = {point["step"]: point["pass@1"] for point in rl["curve"]}
+    probe = probed.get(scored["inputs"]["init"])
     for point in scores["curve"]:
         sources = point["by_source"]
         if primary not in sources:
@@ -173,6 +196,8 @@ def _rows_of(folders: dict[str, Path], run: StoredRun, primary: str) -> Iterator
                 for key in _OPTIONAL_COLUMNS
                 if sources[primary].get(key) is not None
             },
+            **_derived_columns(sources[primary]),
+            **({"probe_accuracy": probe} if probe is not None and point["step"] == 0 else {}),
             "val_accuracy": validation[point["step"]],
             **{f"accuracy_{source}": part["pass@1"] for source, part in sources.items()},
             "split": scores["split"],

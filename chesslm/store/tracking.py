@@ -1,6 +1,7 @@
 """A copy of the metrics in wandb. `metrics.jsonl` is the record: wandb never stops a run."""
 
 import atexit
+import json
 import logging
 import os
 import queue
@@ -11,12 +12,14 @@ from pathlib import Path
 from typing import Any, Self
 
 from chesslm.config.fields import TrackedSettings
+from chesslm.store.contract import ROLLOUTS
 from chesslm.utils import ranks
 from chesslm.utils.errors import Interrupted
 
 log = logging.getLogger(__name__)
 _FINISH_SECONDS = 600  # wandb's own default would hold a GPU for as long as its service is down
 _HURRIED_SECONDS = 20  # after a signal, a job must be gone before its time limit
+_SAMPLES = "sample_rollouts"
 
 
 class Tracker:
@@ -36,6 +39,8 @@ class Tracker:
         self.thread = threading.Thread(target=self._forward, daemon=True)
         self.is_enabled = self.mode != "disabled" and ranks.is_main()
         self.error: BaseException | None = None
+        self.rollouts = settings.out / ROLLOUTS
+        self.rollout_bytes_sent = self.rollouts.stat().st_size if self.rollouts.exists() else 0
 
     def __enter__(self) -> Self:
         if self.is_enabled:
@@ -44,7 +49,17 @@ class Tracker:
 
     def log(self, record: dict[str, Any]) -> None:
         if self.thread.is_alive():
-            self.records.put(record)
+            self.records.put(record | self._new_rollouts())
+
+    def _new_rollouts(self) -> dict[str, Any]:
+        """Those that RL has saved since the last record, and so in this step."""
+        if not self.rollouts.exists():
+            return {}
+        with self.rollouts.open("rb") as file:
+            file.seek(self.rollout_bytes_sent)
+            saved = [json.loads(line) for line in file]
+            self.rollout_bytes_sent = file.tell()
+        return {_SAMPLES: saved} if saved else {}
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if not self.thread.is_alive():
@@ -75,7 +90,7 @@ class Tracker:
             run = self._start_run()
             run.define_metric("*", step_metric="step")
             for record in iter(self.records.get, None):
-                run.log(record)
+                _send(run, record)
             if isinstance(self.error, Interrupted):
                 run.mark_preempting()  # or a requeue would show as a failure
             run.finish(int(self.error is not None))
@@ -107,3 +122,19 @@ class Tracker:
     def _how_to_sync(self) -> str:
         folder = shlex.quote(str(Path(self.arguments["dir"]) / "wandb"))
         return f"To upload later: wandb sync {folder}/*run-*"
+
+
+def _send(run: Any, record: dict[str, Any]) -> None:
+    if rollouts := record.pop(_SAMPLES, None):
+        try:
+            run.log({_SAMPLES: as_table(rollouts)}, commit=False)
+        except OSError as error:  # wandb stages a table in a folder of its own, which may be full
+            log.warning("wandb took no table of rollouts (%s).", error)
+    run.log(record)
+
+
+def as_table(rows: list[dict[str, Any]]) -> Any:
+    import wandb
+
+    columns: list[Any] = list({key: None for row in rows for key in row})
+    return wandb.Table(columns, [[row.get(key) for key in columns] for row in rows])

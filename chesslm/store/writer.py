@@ -39,7 +39,7 @@ from chesslm.store.migrate import FORMAT_VERSION
 from chesslm.store.progress import live_digest
 from chesslm.store.tracking import Tracker
 from chesslm.store.user_code import UserCode
-from chesslm.store.watching import keep_current
+from chesslm.store.watching import keep_current, watched_digest
 from chesslm.utils import files, ranks
 from chesslm.utils.errors import Interrupted, UserError
 
@@ -132,7 +132,11 @@ def write_folder(
     A command that returns None has handed its work on, and leaves the folder unfinished.
     """
     if settings.is_watching():
-        keep_current(lambda: is_up_to_date(kind, settings) or _write_once(kind, settings, command))
+        keep_current(
+            lambda: is_up_to_date(kind, settings) or _write_once(kind, settings, command),
+            [path for key in settings.keys_marked(INPUT) for path in getattr(settings, key)],
+            settings.out,
+        )
         return None
     return _write_once(kind, settings, command)
 
@@ -226,6 +230,7 @@ def _noting_failure(out: Path) -> Iterator[None]:
 
 def _new_manifest(kind: str, settings: WriterSettings) -> Manifest:
     identify = live_digest if settings.reads_live_logs else digest_of
+    identify = watched_digest if settings.is_watching() else identify
 
     def digest(value: Any) -> Any:
         return list(map(digest, value)) if isinstance(value, list) else value and identify(value)

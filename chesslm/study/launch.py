@@ -4,10 +4,11 @@ import logging
 from pathlib import Path
 
 from chesslm import stages
-from chesslm.store import index
+from chesslm.store import index, jobs
 from chesslm.store.code_history import code_version
 from chesslm.store.contract import FAILURE, GRAPH, SUMMARIES, Result, is_done, read_manifest
 from chesslm.store.locks import is_being_written
+from chesslm.store.node_states import cause_of_failure
 from chesslm.store.writer import check_place, is_up_to_date, note_reuse, write_folder
 from chesslm.study import costs, dry_run, rerun
 from chesslm.study.graph import Graph
@@ -16,9 +17,8 @@ from chesslm.study.node import Node
 from chesslm.study.pending import can_go_on, pending_nodes
 from chesslm.study.reuse import copy_node, reusable
 from chesslm.study.settings import StudySettings
-from chesslm.study.slurm import jobs, launcher
+from chesslm.study.slurm import launcher
 from chesslm.study.slurm.site import read_site
-from chesslm.study.status import cause_of_failure
 from chesslm.study.summary import collect, present
 from chesslm.train.rl import algorithms
 from chesslm.utils import files, plugins

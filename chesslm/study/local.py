@@ -15,9 +15,9 @@ from typing import Any
 
 from tqdm import tqdm
 
-from chesslm.store.contract import FAILURE, SUMMARIES
-from chesslm.study.node import Node, log_path
-from chesslm.study.status import STARTED
+from chesslm.store.contract import FAILURE, SUMMARIES, log_path
+from chesslm.store.node_states import STARTED
+from chesslm.study.node import Node
 from chesslm.study.worker import work
 from chesslm.utils import files
 from chesslm.utils.errors import Interrupted

@@ -116,10 +116,6 @@ class Nodes(dict[str, Node]):
         return str(value.absolute()) if isinstance(value, Path) else value
 
 
-def log_path(study: Path, name: str) -> Path:
-    return study / "logs" / f"{name}.log"
-
-
 def _spell(value: Any, is_path: bool) -> str:
     """A value in Hydra's override grammar. The command line quotes a lone path by itself."""
     if isinstance(value, list):

@@ -8,11 +8,11 @@ from typing import Any
 
 from chesslm.config.fields import GROWS, INPUT, as_list
 from chesslm.store.contract import SUMMARIES, is_done
+from chesslm.store.node_states import MENDING, damage_in
 from chesslm.store.writer import holds_data, is_up_to_date
 from chesslm.study.graph import Graph
 from chesslm.study.node import Node
 from chesslm.study.orphans import explain_orphan
-from chesslm.study.status import MENDING, damage_in
 from chesslm.utils.errors import UserError
 
 log = logging.getLogger(__name__)

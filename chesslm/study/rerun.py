@@ -9,9 +9,8 @@ from typing import Any
 
 from chesslm.config.fields import as_list
 from chesslm.store.code_history import code_version
-from chesslm.store.contract import CONFIG, REPLACED, is_done, read_config, read_manifest
+from chesslm.store.contract import CONFIG, REPLACED, is_done, log_path, read_config, read_manifest
 from chesslm.study.graph import Graph
-from chesslm.study.node import log_path
 from chesslm.study.summary import REPORT
 from chesslm.utils import files
 from chesslm.utils.errors import UserError

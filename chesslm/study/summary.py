@@ -6,6 +6,7 @@ from typing import cast
 
 from chesslm.store import index
 from chesslm.store.contract import Result, read_result
+from chesslm.tasks import baselines
 
 REPORT = "report.html"
 
@@ -44,6 +45,8 @@ def present(out: Path) -> None:
         table.append(facts + [f"{first[key]:.1%} -> {last[key]:5.1%}" for key in sets])
     print(f"pass@1 after SFT -> after RL{', on SYNTHETIC data' if result['synthetic'] else ''}")
     print_columns(table)
+    if baseline := baselines.strongest(rows[0]):
+        print(f"{split}, {result['primary']}: {baseline.sentence()}")
     spearman = "undefined" if result["spearman"] is None else f"{result['spearman']:.3f}"
     print(f"\nRank correlation of loss with post-RL accuracy ({result['primary']}): {spearman}")
     _print_troubles(result["trouble"])

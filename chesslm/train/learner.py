@@ -1,6 +1,5 @@
 """A model with its optimizers, on one device or many: one gradient update, for any stage."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -12,10 +11,10 @@ from chesslm.model.batch import Batch, Group
 from chesslm.model.recipe import Recipe
 from chesslm.model.runtime import Runtime
 from chesslm.model.transformer import Transformer
+from chesslm.train.divergence import require_finite
 from chesslm.train.optimizers import build_optimizers
 from chesslm.train.settings import TrainSettings
 from chesslm.utils import ranks
-from chesslm.utils.errors import Diverged
 
 M = TypeVar("M")
 
@@ -52,8 +51,7 @@ class Learner:
             "grad_norm": parallel.whole(norm).item(),
             "lr": lr,
         }
-        if not all(map(math.isfinite, metrics.values())):
-            raise Diverged(f"Training diverged: {metrics}. Try a lower lr=, with a new out=.")
+        require_finite(metrics)
         for optimizer in self.optimizers:
             for group in optimizer.param_groups:
                 group["lr"] = lr * group["lr_factor"]

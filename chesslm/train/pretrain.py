@@ -40,7 +40,7 @@ from chesslm.store.writer import Folder
 from chesslm.tasks import domains
 from chesslm.train import checkpoints, debugging
 from chesslm.train.chosen import as_keys, as_recipe, rate_trouble, settled
-from chesslm.train.divergence import find_divergence
+from chesslm.train.divergence import find_divergence, require_finite, unigram_loss, watched
 from chesslm.train.learner import Learner
 from chesslm.train.loader import TokenLoader
 from chesslm.train.loop import Metrics, prefetching, train
@@ -48,7 +48,7 @@ from chesslm.train.optimizers import cosine, warm_up
 from chesslm.train.settings import PretrainSettings
 from chesslm.train.target_loss import train_to_target
 from chesslm.utils import ranks
-from chesslm.utils.errors import Diverged, UserError
+from chesslm.utils.errors import UserError
 
 OPTIMIZER = "optimizer.pt"
 # Scoring a token costs a third of training on it, so this spacing adds about 5%.
@@ -118,8 +118,7 @@ def train_on_budget(settings: PretrainSettings, folder: Folder) -> Result:
         if (step + 1) % eval_every == 0 or step + 1 == loader.steps:
             started = time.monotonic()
             metrics["val_loss"] = mean_loss(learner.trained_model(), runtime, val_rows, prompt_end)
-            if not math.isfinite(metrics["val_loss"]):  # this step's update overflowed
-                raise Diverged(f"Training diverged: {metrics}. Try a lower lr=, with a new out=.")
+            require_finite(metrics)  # this step's update may have overflowed
             totals["val_seconds"] += time.monotonic() - started
         totals["val_loss"] = metrics.get("val_loss")
         return metrics
@@ -129,8 +128,9 @@ def train_on_budget(settings: PretrainSettings, folder: Folder) -> Result:
         spacing *= _FP32_SLOWDOWN
     eval_every = settings.eval_every or math.ceil(spacing)
     totals: dict[str, Any] = {"val_loss": None, "val_seconds": 0.0}
+    step = watched(take_step, folder.path, unigram_loss(val_rows), recipe.warmup / recipe.batch)
     with prefetching(batch_at, loader.steps) as fetch:
-        train(learner, folder, loader.steps, take_step, totals)
+        train(learner, folder, loader.steps, step, totals)
 
     model = learner.trained_model()
     pretraining = parent.pretraining.replace(

@@ -15,12 +15,12 @@ from chesslm.model.runtime import Runtime
 from chesslm.model.sizes import training_flops
 from chesslm.model.weights import save_model
 from chesslm.sampling.fast_paths import load_model
-from chesslm.store.contract import read_manifest, read_result
+from chesslm.store.contract import read_manifest, read_metrics, read_result
 from chesslm.store.result_fields import SftResult
 from chesslm.store.writer import Folder
 from chesslm.tasks.choosing import still_held_out
 from chesslm.tasks.policy import task_of
-from chesslm.train import debugging
+from chesslm.train import debugging, divergence
 from chesslm.train.chosen import as_keys, rate_trouble, settled
 from chesslm.train.format_check import measure_format
 from chesslm.train.learner import Learner
@@ -94,12 +94,14 @@ def finetune(settings: SftSettings, folder: Folder) -> SftResult:
         return learner.update(fetch(step), loss_of, lr)
 
     with prefetching(micro_batches, steps) as fetch:
-        train(learner, folder, steps, take_step, {}, pretraining=card.pretraining.to_json())
+        step = divergence.watched(take_step, folder.path)
+        train(learner, folder, steps, step, {}, pretraining=card.pretraining.to_json())
 
     model = learner.trained_model()
     sha256 = save_model(folder.path, model, card)
     malformed_rate = None if settings.overfit else measure_format(model, card, settings)
     trouble = _trouble(settings, malformed_rate, len(stored) - len(kept), len(stored))
+    trouble |= divergence.trouble_in(read_metrics(folder.path))
     params = card.pretraining.params
     result: SftResult = {
         "examples": len(kept),

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from chesslm.utils.files import read_json
+from chesslm.utils.files import read_json, read_jsonl
 
 # A stage that a signal stops, as before a time limit.
 INTERRUPTED = """
@@ -64,13 +64,18 @@ def run_rl(finetuned, puzzles, out, *words):
 
 
 def test_an_offline_run_carries_its_group_metrics_and_pretraining(
-    finetuned, pretrained, puzzles, tmp_path
+    finetuned, pretrained, puzzles, tmp_path, monkeypatch
 ):
+    monkeypatch.setenv("WANDB_DATA_DIR", str(tmp_path.with_name("wandb-data")))
     run_rl(finetuned, puzzles, tmp_path, "wandb=offline", "wandb_group=my study")
     records = records_in(tmp_path)
     loss = read_json(pretrained / "result.json")["val_loss"]
     for expected in ("my study", repr(loss), "entropy", "val/pass@1", "val/gain"):
         assert expected in records
+    (stored,) = tmp_path.glob("wandb/offline-run-*/files/media/table/sample_rollouts*.json")
+    table = read_json(stored)
+    rows = [dict(zip(table["columns"], row, strict=True)) for row in table["data"]]
+    assert rows == read_jsonl(tmp_path / "rollouts.jsonl")
 
 
 def test_a_service_that_never_answers_does_not_stop_a_run(

@@ -10,8 +10,11 @@ import pytest
 import yaml
 
 from chesslm import cli
-from chesslm.study.slurm import controller, driver, jobs, launcher
+from chesslm.store import jobs
+from chesslm.study.slurm import driver, launcher
+from chesslm.study.slurm.script import submit_job
 from chesslm.study.slurm.site import Resources, Site, read_site
+from chesslm.utils import slurm
 from chesslm.utils.errors import UserError
 from chesslm.utils.files import read_json, write_json
 from tests.study.stand_in_slurm import BANNER, Job, StandInSlurm
@@ -66,7 +69,7 @@ class Cluster(StandInSlurm):
 @pytest.fixture
 def cluster(tmp_path, preset, monkeypatch, capsys):
     cluster = Cluster(tmp_path, preset, capsys)
-    monkeypatch.setattr(controller, "subprocess", cluster)
+    monkeypatch.setattr(slurm, "subprocess", cluster)
     monkeypatch.setattr(launcher, "_snapshot", lambda *_: tmp_path)
     return cluster
 
@@ -239,7 +242,7 @@ def test_a_job_out_of_time_requeues_only_if_it_got_further(tmp_path, saves):
     launch = {"site": site, "code": "", "directory": "."}
     tasks = {"node": (["-IS", "-c", code], tmp_path / "slurm" / "log")}
     accepts = SimpleNamespace(submit=lambda *_: "7")
-    jobs.submit(accepts, tmp_path, launch, tasks, Resources(), [], can_resume=True)
+    submit_job(accepts, tmp_path, launch, tasks, Resources(), [], can_resume=True)
     script = tmp_path / "slurm" / "7.sbatch"
     done = subprocess.run(["bash", script], capture_output=True, text=True, timeout=60)
     assert done.returncode != 0

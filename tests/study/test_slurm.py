@@ -10,11 +10,11 @@ import pytest
 import yaml
 
 from chesslm import cli
-from chesslm.study.slurm import jobs
-from chesslm.study.slurm.controller import Controller
+from chesslm.store import jobs
 from chesslm.study.slurm.site import read_site
 from chesslm.utils.errors import UserError
 from chesslm.utils.files import read_json, read_jsonl
+from chesslm.utils.slurm import Controller
 
 ROOT = Path(__file__).parents[2]
 SLURM = Controller()

@@ -12,10 +12,10 @@ import pytest
 from chesslm import cli, commands
 from chesslm.domains.chess import chess_nodes
 from chesslm.store.locks import locked
+from chesslm.store.node_states import STARTED
 from chesslm.study import dry_run, launch
 from chesslm.study.costs import estimate
 from chesslm.study.graph import Graph
-from chesslm.study.status import STARTED
 from chesslm.utils.errors import UserError
 from chesslm.utils.files import read_json, read_jsonl, write_json
 from tests.nodes import run_node

@@ -6,18 +6,18 @@ import subprocess
 import sys
 from pathlib import Path
 
-from chesslm.store.contract import RESULT, SUMMARIES, is_done
+from chesslm.store import jobs
+from chesslm.store.contract import RESULT, SUMMARIES, is_done, log_path
+from chesslm.store.jobs import DRIVER
 from chesslm.store.locks import locked
 from chesslm.store.writer import is_up_to_date
-from chesslm.study.node import Node, log_path
-from chesslm.study.slurm import jobs
-from chesslm.study.slurm.controller import Controller, Refused
-from chesslm.study.slurm.jobs import DRIVER
+from chesslm.study.node import Node
 from chesslm.study.slurm.submission import Submission
 from chesslm.study.summary import REPORT, collect
 from chesslm.study.worker import python_arguments
 from chesslm.utils import files
 from chesslm.utils.errors import UserError
+from chesslm.utils.slurm import Controller, Refused
 
 _MAX_FAILURES = 30  # in a row; a full queue is no failure, and is waited out
 _LOGIN_NODES_ONLY = (

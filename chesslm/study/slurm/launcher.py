@@ -8,20 +8,19 @@ import shutil
 from importlib import resources
 from pathlib import Path
 
-from chesslm.store import index
+from chesslm.store import index, jobs
+from chesslm.store.jobs import DRIVER
 from chesslm.store.locks import locked
 from chesslm.store.user_code import UserCode
 from chesslm.study.node import Node
 from chesslm.study.settings import StatusSettings
-from chesslm.study.slurm import jobs
-from chesslm.study.slurm.controller import Refused
-from chesslm.study.slurm.jobs import DRIVER
 from chesslm.study.slurm.packing import depths
 from chesslm.study.slurm.site import Site, resources_of
 from chesslm.study.slurm.submission import Submission
 from chesslm.study.summary import REPORT
 from chesslm.utils import files
 from chesslm.utils.errors import UserError
+from chesslm.utils.slurm import Refused
 
 
 def check(study: Path, nodes: list[Node], site: Site) -> None:

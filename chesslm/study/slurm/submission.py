@@ -5,15 +5,16 @@ import math
 from collections import Counter
 from pathlib import Path
 
-from chesslm.store.contract import SUMMARIES, is_done
-from chesslm.study.node import Node, log_path
-from chesslm.study.slurm import jobs
-from chesslm.study.slurm.controller import Controller, Refused
-from chesslm.study.slurm.jobs import DRIVER
+from chesslm.store import jobs
+from chesslm.store.contract import SUMMARIES, is_done, log_path
+from chesslm.store.jobs import DRIVER
+from chesslm.study.node import Node
 from chesslm.study.slurm.packing import PlannedJob, next_job, pack_jobs
+from chesslm.study.slurm.script import submit_job
 from chesslm.study.slurm.site import Site, resources_of
 from chesslm.study.worker import python_arguments
 from chesslm.utils import files
+from chesslm.utils.slurm import Controller, Refused
 
 log = logging.getLogger(__name__)
 
@@ -43,9 +44,7 @@ class Submission:
             update={"nodes": 1}
         )
         start = ["--begin=now+10minutes"]
-        driver = jobs.submit(
-            self.controller, self.study, self.launch, {DRIVER: task}, wanted, start
-        )
+        driver = submit_job(self.controller, self.study, self.launch, {DRIVER: task}, wanted, start)
         try:
             # Two places are kept for drivers, since each submits its successor.
             while len({*self.live.values()}) < self.site.max_jobs - 2:
@@ -85,7 +84,7 @@ class Submission:
         tasks = {n.name: (python_arguments(n, study), log_path(study, n.name)) for n in pack}
         can_resume = pack[0].settings.saves_progress
         try:
-            job = jobs.submit(self.controller, study, self.launch, tasks, wanted, after, can_resume)
+            job = submit_job(self.controller, study, self.launch, tasks, wanted, after, can_resume)
         except Refused as refusal:
             self._look_at_queue()
             if {*parents} <= {*self.live.values()}:
