@@ -191,7 +191,7 @@ FAULTS = {
         "report study/test_kinds.py",
     ),
     "a held-out run is fitted too": Fault(
-        "fit/held_out.py", "(index[kept], y[kept],", "(index, y,", "fit/test_fit.py"
+        "fit/held_out.py", "y, np.array(folds),", "y, np.array(folds) | True,", "fit/test_fit.py"
     ),
     "arms are pooled": Fault(
         "fit/fit_data.py", "run.arm == arm and not run", "not run", "fit/test_fit.py"

@@ -174,12 +174,12 @@ def _too_few_runs(data: FitData) -> Obstacle | None:
     return None
 
 
-def untested_scores(data: FitData) -> Obstacle | None:
+def untested_scores(data: FitData, excused: Sequence[str] = ()) -> Obstacle | None:
     """Loss is not beyond the SFT scores if one of them could not compete with it."""
-    used, untested = data.scores_before_rl(), []
+    passed_over, untested = {*data.scores_before_rl(), *excused}, []
     for name, (key, _) in SCORES_BEFORE_RL.items():
         values = data.before_rl(key)
-        if name not in used and len(set(values[~np.isnan(values)])) > 1:
+        if name not in passed_over and len(set(values[~np.isnan(values)])) > 1:
             untested.append(NAMES[name])
     if not untested:
         return None

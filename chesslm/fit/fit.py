@@ -11,9 +11,15 @@ from chesslm.fit import arms, assumptions, equal_loss, held_out, notes, question
 from chesslm.fit.clusters import Clusters, Mask
 from chesslm.fit.curves import fit_ceiling, fit_curve
 from chesslm.fit.estimates import Estimate, plain, rms
-from chesslm.fit.fit_data import FitData, data_of
+from chesslm.fit.fit_data import FitData, data_of, fitted_among
 from chesslm.fit.inputs import ROWS, ScoredRun, read_runs, table_of
-from chesslm.fit.law import LawFit, coefficients, final_predictions, law_errors
+from chesslm.fit.law import (
+    LawFit,
+    coefficients,
+    coefficients_of_loss_alone,
+    final_predictions,
+    law_errors,
+)
 from chesslm.fit.result import FitResult, FittedRun, OtherArm, Probe, SeedSpread
 from chesslm.fit.settings import DEFAULT_MARGIN, FitSettings
 from chesslm.fit.trend import spearman
@@ -24,6 +30,10 @@ from chesslm.utils import files
 from chesslm.utils.errors import UserError
 
 _NO_RUNS = assumptions.Obstacle("No run has finished yet.", "Finish a run.")
+_ONLY_LOSSES = assumptions.Obstacle(
+    "The table has no scores, so only the scaling law for loss is fitted.",
+    "Add the columns rl_flops and accuracy.",
+)
 
 
 def fit(settings: FitSettings, folder: Folder) -> Result:
@@ -49,6 +59,9 @@ def margin_of(settings: FitSettings) -> float:
 
 def present(result: Result, out: Path) -> None:
     found = cast(FitResult, result)
+    if found["coefficients"] and not found["coefficients"]["level"]:
+        print(*terminal.loss_law_lines(found), f"Coefficients: {out / 'result.json'}", sep="\n")
+        return
     print(*terminal.verdict_lines(found), "", *terminal.detail_lines(found), sep="\n")
     print(f"Coefficients, held-out errors and competing predictors: {out / 'result.json'}")
 
@@ -64,9 +77,11 @@ def analyse(
     assumptions.require_comparable(runs)
     arm = _choose_arm(runs, arm, may_be_empty=bool(missing))
     labels = notes.labels(runs, missing)
+    has_only_losses = not all(run.is_scored for run in runs)
+    obstacle = _ONLY_LOSSES if has_only_losses else _NO_RUNS
     result = FitResult(
-        **verdict.inconclusive(_NO_RUNS.sentence, _NO_RUNS.next_step),
-        questions=questions.unanswered(_NO_RUNS),
+        **verdict.inconclusive(obstacle.sentence, obstacle.next_step),
+        questions=questions.unanswered(obstacle),
         margin=margin,
         rivals_sentence=None,
         spearman=None,
@@ -75,6 +90,7 @@ def analyse(
         arm=arm,
         labels=labels,
         synthetic=notes.SYNTHETIC in labels,
+        data_origin=notes.origin_of([run.last.synthetic for run in runs]),
         missing_runs=list(missing),
         runs=[],
         notes=[],
@@ -83,6 +99,9 @@ def analyse(
     result["notes"] += notes.about_trouble(runs)
     result["notes"] += notes.about_copies(runs)
     own = [run for run in runs if run.arm == arm]
+    if has_only_losses:
+        _add_loss_law_alone(result, fitted_among(runs, arm))
+        return plain(result)
     if data := data_of(runs, arm, reference_flops):
         _add_questions(result, data)
         _add_relations(result, data)
@@ -111,7 +130,7 @@ def _choose_arm(runs: Sequence[ScoredRun], arm: str | None, may_be_empty: bool) 
 def _add_questions(result: FitResult, data: FitData) -> None:
     margin = result["margin"]
     result["questions"] = questions.ask(data, margin)
-    if healthy := data.without_trouble():
+    if healthy := data.without_trouble:
         result["notes"] += notes.without_trouble(questions.ask(healthy, margin))
     result["notes"] += notes.about_answers(result["questions"], margin)
     result["notes"] += notes.about_independence(data)
@@ -139,7 +158,7 @@ def _add_relations(result: FitResult, data: FitData) -> None:
     result["final"] = held_out.relation(data, data.final)
     result["spearman"] = result["final"]["spearman"]
     has_sft = not np.isnan(data.sft).any()
-    result["gain"] = held_out.relation(data, data.final - data.sft) if has_sft else None
+    result["gain"] = held_out.relation(data, data.final - data.sft, -1) if has_sft else None
     result["test_sets"] = {
         name: held_out.relation(data, np.array([run.last.sets[name] for run in data.runs]))
         for name in data.runs[0].last.sets
@@ -163,7 +182,14 @@ def _add_law(result: FitResult, fitted: LawFit, probes: Sequence[ScoredRun]) -> 
     result["runs"] = _fitted_runs(fitted)
     result["probes"] = [_probe(fitted, run) for run in probes]
     result["ceiling_gradient"] = _ceiling_gradient(fitted.data, result["runs"])
-    result["notes"] += notes.about_loss_law(found["loss"], fitted.data)
+    result["notes"] += notes.about_loss_law(found["loss"], fitted.data.clusters)
+
+
+def _add_loss_law_alone(result: FitResult, runs: Sequence[ScoredRun]) -> None:
+    if runs:
+        result["coefficients"] = found = coefficients_of_loss_alone(runs)
+        result["notes"] += notes.about_loss_law(found["loss"], Clusters.of(runs))
+        result["notes"] += notes.about_trunks(runs)
 
 
 def _other_arm(

@@ -1,6 +1,7 @@
 """The runs of one arm as arrays, each run summed up by a line through its RL checkpoints."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +20,8 @@ SCORES_BEFORE_RL = {
     "sft_pass_at_k": ("pass_at_k", "k"),
     "sft_coverage": ("coverage", "coverage_k"),
     "sft_solution_logprob": ("solution_logprob", None),
+    "legal_rate": ("legal_rate", None),
+    "probe_accuracy": ("probe_accuracy", None),
 }
 NEAR = 0.02  # in log10: runs of one size differ by a few percent in FLOPs
 
@@ -72,6 +75,7 @@ class FitData:
         self.params, self.tokens = column(runs, "params"), column(runs, "tokens")
         self.loss, self.final = column(runs, "val_loss"), column(runs, "accuracy")
         self.sft = self.before_rl("accuracy")
+        self.known_guesses: dict[Hashable, np.ndarray] = {}  # many tests ask for the same fits
         self.clusters, self.models = Clusters.of(runs), models_of(runs)
         # A pair of size and budget. Two targets that led to one model are one budget.
         self.designs = linked([(run.last.params, run.budget) for run in runs], self.models)
@@ -88,6 +92,7 @@ class FitData:
         if is_extrapolated and self.by_rollouts and not self.by_rollouts.is_extrapolated.any():
             self.judged = self.by_rollouts
 
+    @functools.cached_property
     def without_trouble(self) -> "FitData | None":
         """The healthy runs, if some runs are healthy and some are not."""
         healthy = [run for run in self.runs if not run.trouble]
@@ -109,6 +114,7 @@ class FitData:
                 usable[name] = values
         return usable
 
+    @functools.cached_property
     def holdouts(self) -> dict[str, list[Mask]]:
         """For each way of holding runs out, the runs to fit to in each of its folds."""
         schemes = {
@@ -133,7 +139,12 @@ class FitData:
         return phrases
 
 
+def fitted_among(runs: Sequence[ScoredRun], arm: str) -> list[ScoredRun]:
+    """The arm's runs without its probes and copies."""
+    return without_copies([run for run in runs if run.arm == arm and not run.last.probe])
+
+
 def data_of(runs: Sequence[ScoredRun], arm: str, reference_flops: float | None) -> FitData | None:
-    """The arm's runs without its probes and copies; None if none has finished."""
-    fitted = [run for run in runs if run.arm == arm and not run.last.probe]
-    return FitData(without_copies(fitted), reference_flops) if fitted else None
+    """None if no run of the arm has been scored."""
+    fitted = [run for run in fitted_among(runs, arm) if run.is_scored]
+    return FitData(fitted, reference_flops) if fitted else None

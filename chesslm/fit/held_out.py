@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from chesslm.fit.clusters import Mask
-from chesslm.fit.curves import fit_curve, fit_plane
-from chesslm.fit.estimates import rms
+from chesslm.fit.curves import fit_curve, fit_curves, fit_plane
+from chesslm.fit.estimates import clipped, rms
 from chesslm.fit.fit_data import FitData
 from chesslm.fit.result import Errors, LossBand, Predictor, Relation
 from chesslm.fit.trend import SIGNIFICANCE, spearman, trend_p
@@ -20,51 +19,60 @@ NAMES = {
     "sft_pass_at_k": "SFT pass@k",
     "sft_coverage": "SFT pass@k at large k",
     "sft_solution_logprob": "SFT log-probability of the solution",
+    "legal_rate": "SFT share of legal answers",
+    "probe_accuracy": "SFT board-probe accuracy",
     "sft_scores": "all SFT scores together",
 }
 _BAND_POINTS = 41
 
 
 def predictions(
-    data: FitData,
-    variables: list[np.ndarray],
-    y: np.ndarray,
-    folds: list[Mask],
-    with_loss: bool = False,
+    data: FitData, variables: list[np.ndarray], y: np.ndarray, scheme: str, with_loss: bool = False
 ) -> np.ndarray:
     """Each held-out run's y, from a fit to the rest; NaN for a run that no fold holds out.
 
-    Every predictor gets the same kind of curve. Several variables first merge into one index.
-    `with_loss` fits a curve of loss beside their prediction, and lets the data weigh the two.
+    `with_loss` fits a curve of loss beside the variables' guess, and lets the data weigh the two.
     """
+    kept_FN, guess_FN = np.array(data.holdouts[scheme]), _guesses(data, variables, y, scheme)
+    curves = fit_curves(data.loss, y, kept_FN, data.may_curve, guess_FN) if with_loss else []
     predicted = np.full(len(y), np.nan)
-    for kept in folds:
-        index = variables[0] if variables else np.zeros(len(y))
-        if len(variables) > 1:
-            index = fit_plane([each[kept] for each in variables], y[kept])(*variables)
-        guess = fit_curve(index[kept], y[kept], data.may_curve)(index)
+    for fold, (kept, guess) in enumerate(zip(kept_FN, guess_FN, strict=True)):
         if with_loss:
-            both = fit_curve(data.loss[kept], y[kept], data.may_curve, beside=guess[kept])
-            guess = both(data.loss) + both.weight * (guess - guess[kept].mean())
+            guess = curves[fold](data.loss) + curves[fold].weight * (guess - guess[kept].mean())
         predicted[~kept] = guess[~kept]
     return predicted.clip(min(0, y.min()), max(1, y.max()))
 
 
+def _guesses(data: FitData, variables: list[np.ndarray], y: np.ndarray, scheme: str) -> np.ndarray:
+    """Every run's y by each fold's fit. Several variables first merge into one index."""
+    key = scheme, np.array([y, *variables]).tobytes()
+    if key in data.known_guesses:
+        return data.known_guesses[key]
+    folds = data.holdouts[scheme]
+    if len(variables) > 1:
+        indices = [fit_plane([x[kept] for x in variables], y[kept])(*variables) for kept in folds]
+        pairs = zip(indices, folds, strict=True)
+        curves = [fit_curve(index[kept], y[kept], data.may_curve) for index, kept in pairs]
+    else:
+        indices = [variables[0] if variables else np.zeros(len(y))] * len(folds)
+        curves = fit_curves(indices[0], y, np.array(folds), data.may_curve)
+    guesses = [curve(index) for curve, index in zip(curves, indices, strict=True)]
+    return data.known_guesses.setdefault(key, np.array(guesses))
+
+
 def errors(data: FitData, variables: list[np.ndarray], y: np.ndarray) -> Errors:
     """The RMSE for each way of holding runs out that the data allow."""
-    misses = {
-        scheme: predictions(data, variables, y, folds) - y
-        for scheme, folds in data.holdouts().items()
-    }
+    misses = {scheme: predictions(data, variables, y, scheme) - y for scheme in data.holdouts}
     return {scheme: rms(miss[~np.isnan(miss)]) for scheme, miss in misses.items()}
 
 
-def relation(data: FitData, y: np.ndarray) -> Relation:
-    """How one figure for each run goes with loss: the curve, its band and its tests."""
+def relation(data: FitData, y: np.ndarray, lowest: float = 0) -> Relation:
+    """How one figure for each run, from `lowest` to 1, goes with loss: its curve and its tests."""
     grid = np.linspace(data.loss.min(), data.loss.max(), _BAND_POINTS)
     band = data.clusters.band(
         lambda kept: fit_curve(data.loss[kept], y[kept], data.may_curve)(grid)
     )
+    band = clipped(band, lowest)
     return Relation(
         values=y.tolist(),
         spearman=spearman(data.loss, y),
@@ -91,8 +99,7 @@ def compete(data: FitData, variables: list[np.ndarray]) -> Predictor:
     alone = errors(data, variables, accuracy)
     if "run" not in alone:
         return Predictor(rmse=alone)
-    folds = data.holdouts()["run"]
-    together = rms(predictions(data, variables, accuracy, folds, with_loss=True) - accuracy)
+    together = rms(predictions(data, variables, accuracy, "run", with_loss=True) - accuracy)
     p = trend_p(data, accuracy, known=variables)
     adds = None if p is None else bool(p < SIGNIFICANCE and together < alone["run"])
     return Predictor(rmse=alone, rmse_with_loss=together, loss_p=p, loss_adds=adds)

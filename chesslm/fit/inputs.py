@@ -1,6 +1,7 @@
 """Runs, read from a study's folder, a fit's folder or anyone's CSV."""
 
 import dataclasses
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,18 +17,19 @@ from chesslm.data import tables
 from chesslm.store import index
 from chesslm.store.contract import kind_of, read_result
 from chesslm.store.index import MAIN_ARM
-from chesslm.tasks import domains
+from chesslm.tasks import baselines, domains
 from chesslm.utils import files
 from chesslm.utils.errors import UserError
 
 ROWS = "rows.json"
 DEFAULT_VARIANT = "(default)"  # the name shown for runs that have no variant
-_REQUIRED = ("run", "params", "tokens", "val_loss", "rl_flops", "accuracy")
+_REQUIRED = ("run", "params", "tokens", "val_loss")
+_OF_RL = ("rl_flops", "accuracy")  # a table has both of these, or else only losses
 _FLAGS = ("probe", "synthetic", "may_be_contaminated")
 _NAMES = ("run", "model", "weights", "trunk", "data_order", "seed", "variant", "arm")
 _SCORED_ON = ("val_set", "test_set", "split")
 _WORDS = (*_NAMES, *_SCORED_ON, *_FLAGS, "trouble", "code")
-_SHARES = ("accuracy", "pass", "chance", "fixed_answer", "coverage", "rare", "legal_move")
+_SHARES = ("accuracy", "pass", "coverage", "rare", "legal", "probe_", "trace", *baselines.NAMES)
 _COUNTS = ("params", "tokens", "rl_flops", "sft_flops", "rollouts")
 _PRETRAINING = ("params", "tokens", "val_loss", "target_loss", "weights", "trunk", "data_order")
 _FIXED_WITHIN_A_RUN = (*_PRETRAINING, *_SCORED_ON, "probe")
@@ -66,12 +68,18 @@ class CheckpointRow(BaseModel):
     solution_logprob: Annotated[float, Field(le=0)] | None = None  # in nats
     rare_accuracy: Share | None = None
     legal_move_accuracy: Share | None = None
+    legal_rate: Share | None = None  # the share of answers that can be read and keep the rules
+    probe_accuracy: Share | None = None  # of a linear probe for the board
+    trace_truth: Share | None = None  # the share of a trace's statements that the rules confirm
+    trace_truth_low: Share | None = None
+    trace_truth_high: Share | None = None
     chance: Share | None = None
     fixed_answer: Share | None = None  # the best score of one answer given to every puzzle
-    trouble: str | None = None  # codes, separated by commas
+    random_check: Share | None = None
+    trouble: str | None = None  # codes, separated by commas; None if the run's health is unknown
     code: str | None = None  # the versions of the code that made the run, separated by commas
     split: str | None = None
-    synthetic: bool = False
+    synthetic: bool | None = None
     may_be_contaminated: bool = False
     sets: dict[str, Share] = {}  # accuracy on each test set
 
@@ -81,11 +89,15 @@ class ScoredRun:
     name: str
     arm: str
     sft: CheckpointRow | None
-    curve: tuple[CheckpointRow, ...]  # the RL checkpoints, in order
+    curve: tuple[CheckpointRow, ...]  # the RL checkpoints, in order; none in a table of losses
 
     @property
     def last(self) -> CheckpointRow:
-        return self.curve[-1]
+        return (self.curve or self.rows)[-1]
+
+    @property
+    def is_scored(self) -> bool:
+        return not math.isnan(self.last.accuracy)
 
     @property
     def pretrained(self) -> tuple[float, float, float]:
@@ -134,13 +146,16 @@ def variants_among(runs: Sequence[ScoredRun]) -> list[str]:
 def read_runs(paths: Sequence[Path]) -> tuple[list[ScoredRun], list[str]]:
     """The runs that have an RL checkpoint, and the names of those that have none yet.
 
+    From a table of losses alone, the runs are its pretrained models, and none is scored.
     Nothing shows that two inputs were post-trained alike, so each keeps arms of its own.
     """
     runs, missing = [], []
     for path, prefix in zip(paths, prefixes_of(paths), strict=True):
         absent = _missing_runs(path)
         for run in _group(path, _read_rows(path)):
-            if run.curve:
+            if not run.is_scored and len(paths) > 1:
+                raise UserError(f"{path} has only losses, so it needs a fit of its own.")
+            if run.curve or not run.is_scored:
                 runs.append(dataclasses.replace(run, name=prefix + run.name, arm=prefix + run.arm))
             else:
                 absent.append(run.name)
@@ -157,7 +172,7 @@ def _missing_runs(path: Path) -> list[str]:
 def table_of(runs: Sequence[ScoredRun]) -> list[dict[str, Any]]:
     """Every row, in the form that is read here."""
     return [
-        row.model_dump(exclude={"sets"}, exclude_none=True)
+        row.model_dump(exclude={"sets", *(() if run.is_scored else _OF_RL)}, exclude_none=True)
         | {"run": run.name, "arm": run.arm}
         | {f"accuracy_{name}": value for name, value in row.sets.items()}
         for run in runs
@@ -180,16 +195,32 @@ def _read_rows(path: Path) -> list[CheckpointRow]:
     if kind_of(path) == "study":
         return [_row(values, f"{path}, run {values['run']}") for values in index.read_rows(path)]
     if path.is_dir():
-        read_result(path, "study", "fit")
-        return [_row(values, str(path)) for values in files.read_json(path / ROWS)]
+        fit = read_result(path, "study", "fit")
+        # A stored row is of real data only if its fit found that its input said so.
+        is_known = fit["synthetic"] or fit.get("data_origin") == "real"
+        unsaid = {} if is_known else {"synthetic": None}
+        stored = files.read_json(path / ROWS)
+        return _rows_of_table(path, [(values | unsaid, str(path)) for values in stored])
     sets = {f"accuracy_{name}": None for domain in domains.every() for name in domain.sources}
     optional = [
         key for key in (*CheckpointRow.model_fields, *sets) if key not in (*_REQUIRED, "sets")
     ]
-    rows = [_row(_typed(line), line.where) for line in tables.read_table(path, _REQUIRED, optional)]
-    if not any(row.rl_flops for row in rows):
+    lines = tables.read_table(path, _REQUIRED, optional)
+    rows = _rows_of_table(path, [(_typed(line), line.where) for line in lines])
+    if not any(row.rl_flops or math.isnan(row.accuracy) for row in rows):
         raise UserError(f"{path} has no row with rl_flops above 0.")
     return rows
+
+
+def _rows_of_table(path: Path, lines: list[tuple[dict[str, Any], str]]) -> list[CheckpointRow]:
+    """Each line comes with its place, for messages."""
+    if not any(values.get(key, "") != "" for values, _ in lines for key in _OF_RL):
+        rows = (_row(values | dict.fromkeys(_OF_RL, 0), where) for values, where in lines)
+        return [row.model_copy(update={"accuracy": math.nan}) for row in rows]
+    for key in _OF_RL:
+        if not any(key in values for values, _ in lines):
+            raise UserError(f"{path} has no column {key}.")
+    return [_row(values, where) for values, where in lines]
 
 
 def _typed(line: tables.Row) -> dict[str, Any]:
@@ -205,6 +236,8 @@ def _typed(line: tables.Row) -> dict[str, Any]:
 
 def _row(values: dict[str, Any], where: str) -> CheckpointRow:
     given = {key: value for key, value in values.items() if value not in ("", None)}
+    if values.get("trouble") == "":  # which says that there was none
+        given["trouble"] = ""
     sets = {
         key.removeprefix("accuracy_"): value
         for key, value in given.items()

@@ -2,17 +2,17 @@
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from chesslm.fit.clusters import Mask
+from chesslm.fit.clusters import Clusters, Mask
 from chesslm.fit.curves import Curve, LossLaw, Plane, fit_curve, fit_loss_law, fit_plane
 from chesslm.fit.estimates import Band, Estimate, clipped, rms
 from chesslm.fit.fit_data import FitData, Lines
-from chesslm.fit.inputs import column
+from chesslm.fit.inputs import ScoredRun, column
 from chesslm.fit.result import (
     Coefficients,
     Errors,
@@ -80,8 +80,8 @@ class LawFit:
         """Any number that the law implies, with its interval if every refit can give it too."""
         return self.data.clusters.estimate(lambda kept: quantity(self.fitted_to(kept)), scatter)
 
-    def band(self, quantity: Quantity, scatter: float = 0.0) -> Band:
-        return self.data.clusters.band(lambda kept: quantity(self.fitted_to(kept)), scatter)
+    def band(self, quantity: Quantity, scatter: float = 0.0, most: int | None = None) -> Band:
+        return self.data.clusters.band(lambda kept: quantity(self.fitted_to(kept)), scatter, most)
 
     def predict(self, accuracy: Quantity, knows_loss: bool) -> Estimate:
         """One new run's accuracy, on a trunk of its own, with a 95% prediction interval."""
@@ -114,7 +114,7 @@ class LawFit:
 def law_errors(fitted: LawFit) -> dict[str, Errors]:
     """The whole law's RMSE over held-out runs' checkpoints, from measured and predicted loss."""
     table = {}
-    for scheme, folds in fitted.data.holdouts().items():
+    for scheme, folds in fitted.data.holdouts.items():
         laws = [(fitted.fitted_to(kept), ~kept) for kept in folds]
         table[scheme] = {
             name: rms(np.concatenate([fitted.errors(*each, knows_loss) for each in laws]))
@@ -127,14 +127,22 @@ def final_predictions(fitted: LawFit) -> np.ndarray:
     """Each run's last checkpoint, by a law that saw neither it nor its other seeds."""
     data = fitted.data
     predicted, flops = np.full(len(data.runs), np.nan), column(data.runs, "rl_flops")
-    for kept in data.holdouts().get("run", []):
+    for kept in data.holdouts.get("run", []):
         accuracy = fitted.fitted_to(kept).accuracy(data.params, data.tokens, flops, data.loss)
         predicted[~kept] = accuracy[~kept]
     return predicted
 
 
 def coefficients(fitted: LawFit) -> Coefficients:
-    return Coefficients(level=_at_reference(fitted), slope=_slope(fitted), loss=_loss(fitted))
+    loss = _loss(fitted.data.runs, lambda kept: fitted.fitted_to(kept).loss)
+    return Coefficients(level=_at_reference(fitted), slope=_slope(fitted), loss=loss)
+
+
+def coefficients_of_loss_alone(runs: Sequence[ScoredRun]) -> Coefficients:
+    pretrained = np.array([run.pretrained for run in runs])
+    fitted_to = functools.cache(lambda kept: fit_loss_law(*pretrained[list(kept)].T))
+    loss = _loss(runs, lambda kept: fitted_to(tuple(kept)))
+    return Coefficients(level=None, slope=None, loss=loss)
 
 
 def _at_reference(fitted: LawFit) -> LevelCoefficients:
@@ -170,17 +178,20 @@ def _slope(fitted: LawFit) -> SlopeCoefficients | None:
     )
 
 
-def _loss(fitted: LawFit) -> LossCoefficients | None:
-    whole, data = fitted.law.loss, fitted.data
+def _loss(
+    runs: Sequence[ScoredRun], fitted_to: Callable[[Mask], LossLaw | None]
+) -> LossCoefficients | None:
+    whole, clusters = fitted_to(np.ones(len(runs), bool)), Clusters.of(runs)
     if whole is None:
         return None
+    params, tokens, loss = np.array([run.pretrained for run in runs]).T
 
     def term(name: str) -> Estimate:
-        def of(law: Law) -> float:
-            has_the_same_form = law.loss is not None and law.loss.is_tied == whole.is_tied
-            return getattr(law.loss, name) if has_the_same_form else np.nan
+        def of(kept: Mask) -> float:
+            law = fitted_to(kept)
+            return getattr(law, name) if law and law.is_tied == whole.is_tied else np.nan
 
-        return clipped(fitted.estimate(of), 0, np.inf)
+        return clipped(clusters.estimate(of), 0, np.inf)
 
     return LossCoefficients(
         E=term("E"),
@@ -189,5 +200,5 @@ def _loss(fitted: LawFit) -> LossCoefficients | None:
         alpha=term("alpha"),
         beta=term("beta"),
         is_tied=whole.is_tied,
-        rmse=rms(whole(data.params, data.tokens) - data.loss),
+        rmse=rms(whole(params, tokens) - loss),
     )

@@ -4,20 +4,23 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from chesslm.fit import assumptions
-from chesslm.fit.clusters import MIN_CLUSTERS, copies_among
+from chesslm.fit.clusters import MIN_CLUSTERS, Clusters, copies_among
 from chesslm.fit.estimates import ends, is_within
 from chesslm.fit.fit_data import FitData
 from chesslm.fit.inputs import ScoredRun
 from chesslm.fit.questions import named
-from chesslm.fit.result import LossCoefficients, Questions
+from chesslm.fit.result import LossCoefficients, Origin, Questions
 from chesslm.fit.wording import count, examples, listed, signed
+from chesslm.tasks import baselines
 
-SYNTHETIC, VALIDATION = "synthetic data", "validation puzzles"
+SYNTHETIC, VALIDATION, IN_TROUBLE = "synthetic data", "validation puzzles", "runs in trouble"
 _TROUBLE = {
     "diverged": "training diverged",
     "no_signal": "no reward signal in RL",
     "lost_format": "malformed answers",
     "losing_format": "a rise in malformed answers",
+    "solving_less": "a fall in the solved rate",
+    "more_illegal": "a rise in illegal answers",
     "format_not_learnt": "SFT did not teach the format",
     "dropped_traces": "traces dropped",
     "rate_at_edge": "a learning rate at the edge of those tried",
@@ -30,11 +33,18 @@ def labels(runs: Sequence[ScoredRun], missing: Sequence[str]) -> list[str]:
         SYNTHETIC: any(run.last.synthetic for run in runs),
         VALIDATION: any(run.last.split == "val" for run in runs),
         "may be contaminated": any(run.last.may_be_contaminated for run in runs),
-        "runs in trouble": any(run.trouble for run in runs),
+        IN_TROUBLE: any(run.trouble for run in runs),
         "mixed code versions": len(_runs_by_code(runs)) > 1,
         "unfinished": bool(missing),
     }
     return [label for label, applies in conditions.items() if applies]
+
+
+def origin_of(are_synthetic: Sequence[bool | None]) -> Origin:
+    """Data are called real only if all of their parts say so."""
+    if any(are_synthetic):
+        return "synthetic"
+    return "real" if are_synthetic and None not in are_synthetic else "unknown"
 
 
 def about_trouble(runs: Sequence[ScoredRun]) -> Iterator[str]:
@@ -105,7 +115,11 @@ def about_independence(data: FitData) -> Iterator[str]:
             "tested among runs that read the same data, and the bands and coefficients hold for "
             "these orders only." + guess * (not all(run.last.data_order for run in data.runs))
         )
-    if not all(run.last.trunk or run.last.target_loss for run in data.runs):
+    yield from about_trunks(data.runs)
+
+
+def about_trunks(runs: Sequence[ScoredRun]) -> Iterator[str]:
+    if not all(run.last.trunk or run.last.target_loss for run in runs):
         yield (
             "Runs with no `trunk` are taken as pretrained independently. If some branch from one "
             "pretraining run, add a `trunk` column: the intervals are too narrow without it."
@@ -123,14 +137,17 @@ def about_measures(data: FitData) -> Iterator[str]:
         )
     if untested := assumptions.untested_scores(data):
         yield untested.sentence
+    baseline = baselines.strongest(dict(data.runs[0].last))
+    if baseline and data.final.max() <= baseline.score:
+        yield f"No run beats {baseline.name}, which needs no model and scores {baseline.score:.1%}."
 
 
-def about_loss_law(law: LossCoefficients | None, data: FitData) -> Iterator[str]:
+def about_loss_law(law: LossCoefficients | None, clusters: Clusters) -> Iterator[str]:
     if law is None:
         yield "There is no scaling law for loss: it needs 4 runs whose size and tokens vary apart."
     elif law["is_tied"]:
         yield "The scaling law for loss has one exponent. Two need 3 sizes × 3 budgets."
-    elif law["E"]["low"] is None and data.clusters.groupings:
+    elif law["E"]["low"] is None and clusters.groupings:
         yield (
             "The scaling law for loss rests on single pretraining runs, so its coefficients have "
             "no intervals and may be far off. Add a size, or a seed of each size."

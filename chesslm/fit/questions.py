@@ -10,7 +10,7 @@ from chesslm.fit.equal_loss import Comparison
 from chesslm.fit.estimates import Estimate, is_beyond, is_within
 from chesslm.fit.fit_data import FitData
 from chesslm.fit.result import Answer, AnswerName, BeyondSft, LossIsEnough, Questions
-from chesslm.fit.trend import effect_of_loss
+from chesslm.fit.trend import effect_of_loss, effect_on_accuracy
 from chesslm.fit.wording import listed, signed, the_margin
 
 TITLES = {
@@ -18,6 +18,7 @@ TITLES = {
     "beyond_sft": "Does loss predict what RL adds, beyond the SFT scores?",
     "loss_is_enough": "At equal loss, do variants and sizes end alike?",
 }
+_OF_CHOSEN_RUNS = ("probe_accuracy",)  # a study may analyse only some of its runs
 
 
 def ask(data: FitData, margin: float) -> Questions:
@@ -26,7 +27,7 @@ def ask(data: FitData, margin: float) -> Questions:
         beyond_sft=beyond_sft(data, margin),
         loss_is_enough=loss_is_enough(data, margin),
     )
-    if healthy := data.without_trouble():
+    if healthy := data.without_trouble:
         _withdraw_what_rests_on_trouble(found, healthy, margin)
     return found
 
@@ -62,10 +63,10 @@ def unanswered(reason: Obstacle) -> Questions:
 
 
 def level(data: FitData, margin: float) -> Answer:
-    effect = effect_of_loss(data, data.judged.accuracy)
+    effect = effect_on_accuracy(data, data.judged.accuracy)
     if obstacle := assumptions.of_level(data, data.judged):
         return _blocked(obstacle, None if obstacle.voids_effects else effect)
-    finding = _over_the_range(data, f"accuracy at equal RL {data.judged.unit}", effect)
+    finding = over_the_range(data, f"accuracy at equal RL {data.judged.unit}", effect)
     if verdict.predicts(data, data.judged.accuracy):
         return _question("yes", f"{finding} That holds on held-out runs.", effect)
     if is_within(effect, margin):
@@ -89,9 +90,7 @@ def beyond_sft(data: FitData, margin: float) -> BeyondSft:
     scores = data.scores_before_rl()
     beyond = effect_of_loss(data, data.judged.accuracy, known=[*scores.values()])
     names = listed([held_out.NAMES[name] for name in scores]) or "the accuracy before RL"
-    finding = (
-        f"RL adds {signed(mean_gain)} on average. {_over_the_range(data, 'that gain', effect)}"
-    )
+    finding = f"RL adds {signed(mean_gain)} on average. {over_the_range(data, 'that gain', effect)}"
 
     answer: AnswerName = "inconclusive"
     next_step = more_runs(data)
@@ -107,7 +106,7 @@ def beyond_sft(data: FitData, margin: float) -> BeyondSft:
         reason = "The runs neither show that loss predicts the gain nor rule that out."
     elif unbeaten := _first_unbeaten_score(data):
         reason = f"Loss predicts the gain, but is not shown to tell more than {unbeaten}."
-    elif untested := assumptions.untested_scores(data):
+    elif untested := assumptions.untested_scores(data, excused=_OF_CHOSEN_RUNS):
         reason, next_step = untested.sentence, untested.next_step
     else:
         answer, reason = "yes", f"That holds on held-out runs, and loss tells more than {names}."
@@ -178,10 +177,10 @@ def _at_equal_loss(data: FitData, comparison: Comparison) -> str:
     return f"At equal loss{matched}, {name} differs from {against} by {signed(effect)}."
 
 
-def _over_the_range(data: FitData, subject: str, effect: Estimate | None) -> str:
+def over_the_range(data: FitData, subject: str, effect: Estimate | None) -> str:
     change = signed(effect) if effect else "an unknown amount"
     return (
-        f"From the highest loss ({data.loss.max():.3f}) to the lowest ({data.loss.min():.3f}), "
+        f"From the highest loss ({data.loss.max():.2f}) to the lowest ({data.loss.min():.2f}), "
         f"{subject} changes by {change}."
     )
 

@@ -9,6 +9,7 @@ from chesslm.fit.estimates import Band, Estimate
 
 VerdictName = Literal["predicts", "does_not_predict", "inconclusive"]
 AnswerName = Literal["yes", "no", "inconclusive"]
+Origin = Literal["real", "synthetic", "unknown"]
 Errors = dict[str, float]  # RMSE for each way of holding runs out
 
 
@@ -97,7 +98,7 @@ class LossCoefficients(TypedDict):
 
 
 class Coefficients(TypedDict):
-    level: LevelCoefficients
+    level: LevelCoefficients | None  # None for a table of losses alone
     slope: SlopeCoefficients | None
     loss: LossCoefficients | None
 
@@ -180,6 +181,7 @@ class FitResult(Verdict, Findings):
     arm: str
     labels: list[str]
     synthetic: bool
+    data_origin: Origin
     missing_runs: list[str]
     runs: list[FittedRun]
     notes: list[str]

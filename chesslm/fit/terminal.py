@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from chesslm.fit.estimates import ends
 from chesslm.fit.questions import TITLES, named
 from chesslm.fit.result import FitResult, LossIsEnough, Questions
 from chesslm.fit.wording import bracketed, count, signed
@@ -40,6 +41,19 @@ def verdict_lines(fit: FitResult) -> Iterator[str]:
                 f"After RL, {name} differs from {fit['arm']} by {signed(difference)}, over "
                 f"{count(arm['pairs'], 'pair')} of runs{alike}.{doubt}"
             )
+    for note in fit["notes"]:
+        yield f"Note: {note}"
+
+
+def loss_law_lines(fit: FitResult) -> Iterator[str]:
+    """For a table of losses alone."""
+    yield f"{fit['sentence']}{bracketed(fit['labels'])}"
+    if law := fit["coefficients"] and fit["coefficients"]["loss"]:
+        yield f"loss = E + {law['A']:.4g} / params^alpha + {law['B']:.4g} / tokens^beta"
+        for name, found in (("E", law["E"]), ("alpha", law["alpha"]), ("beta", law["beta"])):
+            interval = ends(found)
+            spread = f"  (95%: {interval[0]:.3f} to {interval[1]:.3f})" if interval else ""
+            yield f"  {name:6}{found['value']:.3f}{spread}"
     for note in fit["notes"]:
         yield f"Note: {note}"
 

@@ -6,12 +6,13 @@ import numpy as np
 from scipy import special, stats
 
 from chesslm.fit.clusters import Mask, folds, jackknife_variance
-from chesslm.fit.estimates import Estimate, ends, estimate
+from chesslm.fit.estimates import Band, Estimate, band, clipped, ends, estimate
 from chesslm.fit.fit_data import FitData
 from chesslm.fit.regression import Regression, residuals
 
 SIGNIFICANCE = 0.05
 _TINY = 1e-12
+_BAND_KNOTS = 9  # between which a band's width is interpolated
 
 
 def ranks(values: np.ndarray) -> np.ndarray:
@@ -84,3 +85,31 @@ def effect_of_loss(
     if not (first and second):
         return estimate(found["value"])
     return Estimate(value=found["value"], low=min(*first, *second), high=max(*first, *second))
+
+
+def effect_on_accuracy(data: FitData, accuracy: np.ndarray) -> Estimate | None:
+    """Two accuracies differ by 100 points at most, so the interval ends there."""
+    effect = effect_of_loss(data, accuracy)
+    reach = max(1, abs(effect["value"])) if effect else 1  # but it always holds the line's own
+    return effect and clipped(effect, -reach, reach)
+
+
+def line_behind(data: FitData, y: np.ndarray, effect: Estimate, losses: np.ndarray) -> Band:
+    """At these losses, the least-squares line from which `effect_of_loss` read this effect.
+
+    Its band is the same regression's. It also holds every slope in the effect's interval.
+    """
+
+    def through_the_mean(change: float) -> np.ndarray:
+        return y.mean() - change * (losses - data.loss.mean()) / np.ptp(data.loss)
+
+    line, regression = through_the_mean(effect["value"]), Regression([data.loss], y)
+    knots = np.linspace(losses.min(), losses.max(), _BAND_KNOTS)
+    heights = [regression.effect([knot, 1], data.clusters.groupings) for knot in knots]
+    intervals = [found for each in heights if each and (found := ends(each.interval()))]
+    slopes = ends(effect)
+    if slopes is None or len(intervals) < len(knots):
+        return band(line, None)
+    half_width = np.interp(losses, knots, np.ptp(intervals, axis=1) / 2)
+    edges = np.array([line - half_width, line + half_width, *map(through_the_mean, slopes)])
+    return Band(value=line.tolist(), low=edges.min(0).tolist(), high=edges.max(0).tolist())

@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from chesslm.fit.estimates import Estimate, ends
 
 
-def points(share: float) -> str:
-    return f"{100 * share:.2f}"
+def points(share: float, sign: str = "") -> str:
+    """In percentage points. Only a figure below one point needs a second decimal."""
+    return f"{100 * share:{sign}.{1 if abs(share) >= 0.00995 else 2}f}"
 
 
 def signed(effect: Estimate) -> str:
-    text = f"{100 * effect['value']:+.2f} percentage points"
+    text = f"{points(effect['value'], '+')} percentage points"
     if interval := ends(effect):
-        text += f" (95%: {100 * interval[0]:+.2f} to {100 * interval[1]:+.2f})"
+        text += f" (95%: {points(interval[0], '+')} to {points(interval[1], '+')})"
     return text
 
 

@@ -163,6 +163,30 @@ def test_a_fit_of_a_fit_still_names_its_unfinished_runs(fit, chesslm, tmp_path):
     assert (again["missing_runs"], again["labels"]) == (["late"], first["labels"])
 
 
+def test_a_table_of_losses_alone_gives_their_law(fit, chesslm, tmp_path, capsys):
+    rows = [
+        {"run": f"{n}-{t}", "params": n, "tokens": t, "val_loss": 2 + 50 / n**0.3 + 90 / t**0.25}
+        for n in (1e6, 5e6, 2e7)
+        for t in (1e7, 1e8, 1e9)
+    ]
+    result = fit(rows)
+    law = result["coefficients"]["loss"]
+    found = [law[key]["value"] for key in ("E", "alpha", "beta")]
+    assert found == pytest.approx([2, 0.3, 0.25], rel=1e-3)
+    assert "alpha 0.300" in capsys.readouterr().out
+    assert (result["verdict"], result["missing_runs"]) == ("inconclusive", [])
+    assert chesslm("fit", input=tmp_path / "fit", out=tmp_path / "again") == result
+    with pytest.raises(UserError, match="only losses"):
+        chesslm("fit", input=f"[{tmp_path}/fit,{tmp_path}/runs.csv]", out=tmp_path / "both")
+
+
+@pytest.mark.parametrize("missing", ["NA", "NaN", "#N/A"])
+def test_a_missing_value_is_no_trouble_and_no_score(fit, missing):
+    rows = rows_of(World(seeds=(1, 1), budgets=(1e6, 2e6)))
+    optional = dict.fromkeys(("trouble", "variant", "coverage", "synthetic"), missing)
+    assert fit([row | optional for row in rows]) == fit(rows)
+
+
 def test_a_spreadsheets_csv_in_any_row_order_gives_the_same_fit(fit, chesslm, tmp_path):
     rows = rows_of(World(seeds=(1, 1, 1), budgets=(1e6, 2e6)))
     expected = fit(rows)
@@ -178,6 +202,7 @@ def test_a_spreadsheets_csv_in_any_row_order_gives_the_same_fit(fit, chesslm, tm
     [
         ("run,params\na,1\n", "no column tokens"),
         (HEADER, "no row with rl_flops above 0"),
+        ("run,params,tokens,val_loss,accuracy\na,1,1,1,0.1\n", "no column rl_flops"),
         (HEADER + "a,1e5,1e6,1.2,1e9,12.5\n", r"csv:2: accuracy is 12.5.*0\.12"),
         (HEADER + "a,1e5,1e6,nan,1e9,0.1\n", "csv:2: val_loss"),
         (HEADER + "a,1e5,1e6,1.2,1e9,\n", "csv:2: accuracy is empty"),

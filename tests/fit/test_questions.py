@@ -178,6 +178,8 @@ def test_a_trend_that_one_order_of_data_explains_is_no_yes(ask, column):
     [
         ("coverage", "sft_coverage", lambda skill: 2 * skill),
         ("solution_logprob", "sft_solution_logprob", np.log),
+        ("legal_rate", "legal_rate", lambda skill: 0.3 + skill),
+        ("probe_accuracy", "probe_accuracy", lambda skill: 0.4 + skill),
     ],
 )
 def test_a_score_before_rl_that_explains_the_gain_leaves_loss_nothing(
@@ -190,7 +192,9 @@ def test_a_score_before_rl_that_explains_the_gain_leaves_loss_nothing(
         final = row | {"accuracy": skill + rng.normal(0, 0.001)}
         plain += [sft, final]
         scored += [sft | {column: score(skill)}, final]
-    assert ask(plain)["beyond_sft"]["answer"] == "yes"
+    # A score that only some runs have cannot compete. That stops a `yes`, unless it is a probe's.
+    partly = ask(scored[:4] + plain[4:])["beyond_sft"]["answer"]
+    assert partly == ("yes" if column == "probe_accuracy" else "inconclusive")
     result = fit(scored)
     assert result["questions"]["beyond_sft"]["answer"] == "no"
     assert result["rivals"][name]["rmse"]["run"] < result["rivals"]["loss"]["rmse"]["run"]
