@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from chesslm.fit.result import Origin
 from chesslm.report.figure import Figure
 from chesslm.report.tabulate import Table
 from chesslm.store.contract import Result
@@ -20,6 +21,8 @@ class Contents:
     template: str  # in web/
     name: str
     labels: list[str]  # caveats, which go on the page and on every export
+    origin: Origin  # of the data
+    is_under_way: bool  # whether it says things that time will make false
     runs: list[str]  # those that a reader can choose
     sections: list[Section]
     values: dict[str, Any]  # whatever else the template shows

@@ -44,6 +44,7 @@ class Series:
     is_faint: bool = False  # as one line of a crowd
     note: str = ""  # shown after the run's name, on pointing at it
     width: float = 0.8  # of a bar, where categories are 1 apart
+    kind: str | None = None  # what its marker stands for, where its colour stands for `legend`
 
     @property
     def has_line(self) -> bool:
@@ -68,7 +69,6 @@ class Figure:
     series: list[Series] = field(default_factory=list)
     filled_means: str = ""  # these two go in the legend, if any series is hollow
     hollow_means: str = ""
-    keys: Sequence[Series] = ()  # further marks to explain there
 
     def legend(self) -> list[Series]:
         """For each name, the series whose look stands for it."""
@@ -81,11 +81,16 @@ class Figure:
             for own in named.values()
         ]
 
-    def all_keys(self) -> list[Series]:
-        """Grey marks that say what a shape or a fill means, whatever its colour."""
+    def kinds(self) -> list[Series]:
+        """Grey marks that say what each shape means, whatever its colour."""
+        markers = {series.kind: series.marker for series in self.series if series.kind}
+        return [Series([], [], "points", MUTED, kind, marker=x) for kind, x in markers.items()]
+
+    def fills(self) -> list[Series]:
+        """The same for filled and hollow marks."""
         hollow = [series for series in self.series if series.is_hollow]
         if not hollow:
-            return list(self.keys)
+            return []
         # Where each run has dashes of its own, only the markers set the two kinds apart.
         has_own_dashes = any(each.has_line and each.dashes != DOTTED for each in hollow)
         style = "points" if has_own_dashes else hollow[0].style
@@ -93,7 +98,7 @@ class Figure:
             Series([], [], style, MUTED, self.filled_means),
             Series([], [], style, MUTED, self.hollow_means, is_hollow=True, dashes=DOTTED),
         ]
-        return [*(key for key in keys if key.legend), *self.keys]
+        return [key for key in keys if key.legend]
 
     def ticks(self, name: Literal["x", "y"]) -> tuple[list[float], list[str]] | None:
         """Where neither library's own choice reads well: categories, and logarithmic axes."""
@@ -110,15 +115,18 @@ class Figure:
         axis = getattr(self, name)
         if axis.names:
             return -0.5, len(axis.names) - 0.5
-        if not axis.includes:
+        # A wide band would flatten the points, so it runs off the plot instead.
+        is_set_by_points = name == "y" and any(each.has_band for each in self.series)
+        if not (axis.includes or is_set_by_points):
             return None
-        parts = ("x",) if name == "x" else ("y", "low", "high")
-        values = axis.scaled(axis.includes) + [
-            value for each in self.series for p in parts for value in axis.scaled(getattr(each, p))
-        ]
+        values = axis.scaled(axis.includes)
+        for each in self.series:
+            has_bars = name == "y" and not each.has_band
+            for part in (name, "low", "high") if has_bars else (name,):
+                values += filter(math.isfinite, axis.scaled(getattr(each, part)))
         low, high = min(values), max(values)
         high += low == high  # a flat line still needs an axis
-        room = 0.04 * (high - low)
+        room = (0.12 if is_set_by_points else 0.04) * (high - low)
         stands_on_zero = low == 0 and any(each.style == "bar" for each in self.series)
         return 0 if stands_on_zero else low - room, high + room
 

@@ -1,69 +1,106 @@
-"""A study in plain words: what the task is, what was seen, and how sure that is."""
+"""A study in plain words: its answer, its task, its data, its scores and its health."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 
 from chesslm.fit.fit_data import FitData
-from chesslm.fit.result import FitResult
-from chesslm.fit.wording import count, p_value, points
-from chesslm.report.plots import floor_of
+from chesslm.fit.inputs import ScoredRun
+from chesslm.fit.notes import origin_of
+from chesslm.fit.result import FitResult, Origin
+from chesslm.fit.wording import count
+from chesslm.report.health import Health
+from chesslm.store import index
+from chesslm.store.contract import is_done, kind_of, read_config, read_result
+from chesslm.tasks import baselines, domains
 from chesslm.tasks.domain import Domain
 
-_CLEAR_CORRELATION = 0.5
 _HEADLINES = {
-    "yes": "Loss is shown to predict accuracy here.",
-    "no": "Loss is shown to make little difference here.",
+    "yes": "Yes, in these runs.",
+    "no": "No: loss makes little difference in these runs.",
     "inconclusive": "Not sure: these runs do not settle it.",
 }
+ORIGINS = {
+    "real": "The data are real.",
+    "synthetic": "The data are synthetic, so the figures say nothing about real data.",
+    "unknown": "It is unknown whether the data are real or synthetic.",
+}
+
+
+def the_answer(fit: FitResult, data: FitData | None) -> tuple[str, str]:
+    """A headline, and the reason for it."""
+    level = fit["questions"]["level"]
+    if data is None:
+        return "There is nothing to judge yet.", level["sentence"]
+    next_step = f" Next: {level['next_step']}" if level["next_step"] else ""
+    return _HEADLINES[level["answer"]], level["sentence"] + next_step
 
 
 def the_task(domains: Sequence[Domain]) -> str:
     """A table of runs does not say what its domain is."""
     words: Domain | type[Domain] = domains[0] if len({d.name for d in domains}) == 1 else Domain
     return (
-        f"Models must {words.task_words}. Each first learns to predict {words.pretraining_words}; "
-        "its error at that is its pretraining loss. It then copies worked solutions (SFT), and is "
-        "rewarded for right answers (RL). Accuracy is its share of right answers."
+        f"Models must {words.task_words}. Each learns to predict {words.pretraining_words}, copies "
+        "worked solutions (SFT), and is then rewarded for right answers (RL)."
     )
 
 
-def what_was_seen(fit: FitResult, data: FitData | None) -> str:
-    return " ".join(_observations(fit, data)) if data else "No run has finished yet."
+def the_origin(inputs: Sequence[Path], runs: Sequence[ScoredRun]) -> Origin:
+    """Until a run has been scored, it is told by the data that the studies have made."""
+    if runs:
+        return origin_of([run.last.synthetic for run in runs])
+    studies = [path for path in inputs if kind_of(path) == "study"]
+    return origin_of([flag for study in studies for flag in _synthetic_flags(study)])
 
 
-def _observations(fit: FitResult, data: FitData) -> Iterator[str]:
+def _synthetic_flags(study: Path) -> Iterator[bool | None]:
+    domain, nodes = domains.get(read_config(study)["task"]), index.read_graph(study)["nodes"]
+    made = {node["name"] for node in nodes}
+    folders = {
+        study / node["name"]
+        for node in nodes
+        if node["command"] in (domain.corpus.name, domain.problems.name)
+    }
+    for node in nodes:
+        for given in filter(None, map(node["keys"].get, ("games", "puzzles"))):
+            if isinstance(given, str) and not given.endswith(tuple(made)):
+                folders.add(Path(given))
+    for folder in folders:
+        yield read_result(folder).get("synthetic") if is_done(folder) else None
+
+
+def the_scores(fit: FitResult, data: FitData, is_of_a_table: bool) -> str:
     before = "" if np.isnan(data.sft).any() else f", against {_span(data.sft)} before it"
     runs = count(len(data.runs), "run") + f" of the arm {fit['arm']}" * bool(fit["other_arms"])
-    yield f"The accuracy of the {runs} was {_span(data.final)} after RL{before}."
-    if (rho := fit["spearman"]) is not None and data.has_range_of_loss:
-        trend = "Accuracy did not closely follow loss"
-        if abs(rho) >= _CLEAR_CORRELATION:
-            trend = f"Runs with lower loss tended to solve {'more' if rho < 0 else 'fewer'}"
-        yield f"{trend} (rank correlation {rho:.2f}).".replace("-", "−")
-    if floor := floor_of(data):
-        score, name = floor
-        how = "Guessing" if name == "chance" else "A fixed answer that ignores the puzzle"
-        yield f"{how} scores {score:.1%}."
+    scores = f"The accuracy of the {runs} was {_span(data.final)} after RL{before}."
+    if not (baseline := baselines.strongest(dict(data.runs[0].last))):
+        return f"{scores} What a trivial baseline scores is unknown."
+    if is_of_a_table and data.runs[0].last.random_check is None:
+        return (
+            f"{scores} Of the baselines in the table, {baseline.name} is the strongest, at "
+            f"{baseline.score:.1%}. It has no random_check, which in chess may be far higher."
+        )
+    ahead = int((data.final > baseline.score).sum())
+    who = {0: "No run beats", len(data.runs): "Every run beats", 1: "One run beats"}
+    return f"{scores} {baseline.sentence()} {who.get(ahead, f'{ahead} runs beat')} it."
 
 
 def _span(shares: np.ndarray) -> str:
     return " to ".join(dict.fromkeys(f"{share:.1%}" for share in (shares.min(), shares.max())))
 
 
-def how_sure(fit: FitResult, data: FitData | None) -> tuple[str, str]:
-    """A headline, and the reasons for it."""
-    if data is None:
-        return "There is nothing to judge yet.", ""
-    headline = _HEADLINES[fit["questions"]["level"]["answer"]]
-    judged = fit["equal_rollouts"] if data.judged is data.by_rollouts else fit["equal_flops"]
-    assert judged is not None
-    is_blocked = fit["sentence"] == fit["questions"]["level"]["sentence"]  # by an assumption
-    if is_blocked or judged["trend_p"] is None or "run" not in judged["rmse"]:
-        return headline, fit["sentence"]
-    from_loss, from_mean = points(judged["rmse"]["run"]), points(judged["rmse_of_mean"]["run"])
-    return headline, (
-        f"Predicting a held-out run's accuracy from its loss is off by {from_loss} percentage "
-        f"points, and guessing the average by {from_mean}. The trend has "
-        f"{p_value(judged['trend_p'])}, from {count(fit['trunks'], 'separate pretraining run')}."
-    )
+def the_health(fit: FitResult, health: Health) -> str:
+    """A run that has failed is counted as that alone."""
+    counted = {
+        "failed": health.failed,
+        "in trouble": health.troubled - health.failed,
+        "unfinished": set(fit["missing_runs"]) - health.troubled,
+    }
+    found = [f"{count(len(runs), 'run')} {words}." for words, runs in counted.items() if runs]
+    if health.unknown:
+        runs = count(len(health.unknown), "run")
+        found.append(f"It is unknown for {runs}, from a table that has no trouble column.")
+    elif not health.troubled:
+        found.insert(0, "No run is in trouble.")
+    return " ".join(found)

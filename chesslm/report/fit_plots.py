@@ -1,24 +1,26 @@
 """The figures that come from the fit."""
 
-import functools
 from collections.abc import Callable, Iterator, Sequence
-from itertools import product
 from typing import Any
 
 import numpy as np
 
-from chesslm.fit import plan
-from chesslm.fit.equal_loss import variants_of
-from chesslm.fit.estimates import clipped
-from chesslm.fit.fit_data import FitData
+from chesslm.fit import assumptions, plan
+from chesslm.fit.curves import LossLaw
+from chesslm.fit.estimates import Estimate, clipped
+from chesslm.fit.fit_data import FitData, Lines
 from chesslm.fit.inputs import ScoredRun, column
 from chesslm.fit.law import LawFit
-from chesslm.fit.result import FitResult, Relation
+from chesslm.fit.questions import over_the_range
+from chesslm.fit.result import FitResult
+from chesslm.fit.trend import effect_on_accuracy, line_behind, spearman
 from chesslm.model.sizes import TRAINING_FLOPS
-from chesslm.report.figure import INK, MUTED, Axis, Figure, Series, reference_line, short
-from chesslm.report.plots import ACCURACY, LOSS, Palette, floor, nth_look, variant_look
+from chesslm.report.figure import INK, Axis, Figure, Series, reference_line, short
+from chesslm.report.plots import ACCURACY, LOSS, Palette, baseline_line
 
-_BUDGETS = 13
+_BUDGETS, _LINE_POINTS = 13, 81
+_MOST_REFITS = 20  # of the frontier, each of which searches every budget
+_GAIN = Axis("RL gain (percentage points)", "points")
 
 
 class FitPlots:
@@ -26,49 +28,81 @@ class FitPlots:
         self, fit: FitResult, data: FitData, runs: Sequence[ScoredRun], palette: Palette
     ) -> None:
         self.fit, self.data, self.all_runs, self.palette = fit, data, runs, palette
+        self.baseline = baseline_line(dict(data.runs[0].last), data.loss)
+        # Where RL compute is not equal, the questions give no effect, and so no line is drawn.
+        obstacle = assumptions.of_level(data, data.judged)
+        self.is_compute_equal = not (obstacle and obstacle.voids_effects)
 
     def headline(self) -> Iterator[Figure]:
-        runs, final, gain = self.data.runs, self.fit["final"], self.fit["gain"]
-        bars = {end: column(runs, f"accuracy_{end}") for end in ("low", "high")}
+        """The very points and lines on which the first two questions were answered."""
+        data, questions = self.data, self.fit["questions"]
+        if self.is_compute_equal:
+            yield self._at_equal(data.judged, questions["level"]["effect"])
+        else:
+            yield self._at_the_end()
+        if self.fit["gain"]:
+            after = data.judged.accuracy if self.is_compute_equal else data.final
+            when = f"at equal RL {data.judged.unit}" if self.is_compute_equal else "after RL"
+            effect = questions["beyond_sft"]["effect"]
+            series, words = self._with_line(after - data.sft, effect, "the gain", lowest=-1)
+            caption = f"Accuracy {when}, minus accuracy before RL. {words}"
+            yield Figure("gain", "Loss against RL gain", caption, LOSS, _GAIN, series)
+
+    def evidence(self) -> Iterator[Figure]:
+        """The other ways to read accuracy off a run."""
+        data = self.data
+        if self.is_compute_equal:
+            yield self._at_the_end()
+        for lines in filter(None, (data.by_flops, data.by_rollouts)):
+            if lines is not data.judged or not self.is_compute_equal:
+                obstacle = assumptions.of_level(data, lines)
+                is_void = obstacle and obstacle.voids_effects
+                effect = None if is_void else effect_on_accuracy(data, lines.accuracy)
+                yield self._at_equal(lines, effect)
+
+    def _at_the_end(self) -> Figure:
+        data = self.data
+        bars = {end: column(data.runs, f"accuracy_{end}") for end in ("low", "high")}
         has_bars = all(None not in ends for ends in bars.values())
-        series = self._fitted(final, **(bars if has_bars else {}))
+        series = self._points(data.loss, data.final, **(bars if has_bars else {}))
         probes = [probe for probe in self.fit["probes"] if probe["predicted"]]
         if probes:
             x, y = [p["val_loss"] for p in probes], [p["accuracy"] for p in probes]
             names = [p["run"] for p in probes]
             series.append(Series(x, y, legend="probe, not fitted", runs=names, marker="diamond"))
-        series += floor(self.data)
-        caption = "A point for each run, at its last checkpoint. " + _describe(final)
+        caption = f"Each run as it was scored at its last checkpoint. {self._ranks(data.final)}"
         caption += " Vertical lines are 95% intervals over puzzles." if has_bars else ""
-        yield Figure("accuracy", "Loss against accuracy after RL", caption, LOSS, ACCURACY, series)
-        if gain:
-            caption = f"Accuracy after RL minus accuracy before it. {_describe(gain)}"
-            axis = Axis("RL gain (percentage points)", "points")
-            yield Figure("gain", "Loss against RL gain", caption, LOSS, axis, self._fitted(gain))
+        title = "Loss against accuracy after RL"
+        return Figure("accuracy", title, caption, LOSS, ACCURACY, series + self.baseline)
 
-    def at_equal_compute(self) -> Iterator[Figure]:
-        relations = {"FLOPs": self.fit["equal_flops"], "rollouts": self.fit["equal_rollouts"]}
-        for unit, relation in relations.items():
-            if relation is None:
-                continue
-            hollow, reference = np.array(relation["is_extrapolated"]), relation["reference"]
-            yield Figure(
-                f"equal-{unit.lower()}",
-                f"At equal RL {unit}",
-                f"Verdict: {relation['verdict'].replace('_', ' ')}. {_describe(relation)}"
-                + (" A hollow point lies beyond the RL that its run had." if hollow.any() else ""),
-                LOSS,
-                Axis(f"Accuracy at {short(reference)} RL {unit}", "percent"),
-                self._fitted(relation, hollow=hollow) + floor(self.data),
-                hollow_means="extrapolated",
-            )
+    def _at_equal(self, lines: Lines, effect: Estimate | None) -> Figure:
+        hollow = lines.is_extrapolated
+        series, words = self._with_line(lines.accuracy, effect, "accuracy", hollow=hollow)
+        return Figure(
+            f"equal-{lines.unit.lower()}",
+            f"Loss against accuracy at equal RL {lines.unit}",
+            words + " A hollow point lies beyond the RL that its run had." * bool(hollow.any()),
+            LOSS,
+            Axis(f"Accuracy at {short(lines.reference)} RL {lines.unit}", "percent"),
+            series + self.baseline,
+            hollow_means="extrapolated",
+        )
 
     def law(self) -> Iterator[Figure]:
         data, lines = self.data, self.data.by_flops
         law = LawFit(data, lines).law
-        names = variants_of(data) if len(set(data.variants)) > 1 else []
-        looks = (variant_look(data, name) for name in names)
-        shapes = [Series([], [], "points", MUTED, x["legend"], marker=x["marker"]) for x in looks]
+        if data.may_curve and data.has_range_of_loss:
+            losses = np.linspace(data.loss.min(), data.loss.max(), _LINE_POINTS)
+            curve = Series(losses, law.at_reference(losses).clip(0, 1), "line", INK, "scaling law")
+            yield Figure(
+                "level",
+                "The scaling law's curve",
+                "Predictions use this curve. The questions use a straight line.",
+                LOSS,
+                Axis(f"Accuracy at {short(lines.reference)} RL FLOPs", "percent"),
+                [*self._points(data.loss, lines.accuracy, hollow=lines.is_extrapolated), curve],
+                hollow_means="extrapolated",
+            )
         predicted = np.array([row["held_out_accuracy"] for row in self.fit["runs"]], dtype=float)
         if not np.isnan(predicted).any():
             ends = [min(*predicted, *data.final), max(*predicted, *data.final)]
@@ -87,20 +121,10 @@ class FitPlots:
                 "What each run gains from ten times the RL compute. The lines are the fit.",
                 Axis("Pretraining tokens", "log"),
                 Axis("Percentage points per 10× RL", "points"),
-                self._along_tokens(law.slope_at)
-                + self._points(data.tokens, lines.slope, by_size=True),
-                keys=shapes,
+                _along_tokens(data.runs, law.slope_at, self.palette)
+                + self._points(data.tokens, lines.slope),
             )
-        yield Figure(
-            "loss-law",
-            "Loss against tokens",
-            "Validation loss of each pretrained model."
-            + (" The lines are the scaling law for loss." if law.loss else ""),
-            Axis("Pretraining tokens", "log"),
-            LOSS,
-            self._along_tokens(law.loss) + self._points(data.tokens, data.loss, by_size=True),
-            keys=shapes,
-        )
+        yield loss_law(data.runs, law.loss, self.palette)
         tops: list[Any] = [row["ceiling"] or {} for row in self.fit["runs"]]
         if any(tops):
             y, low, high = (
@@ -118,7 +142,8 @@ class FitPlots:
         for name, relation in sets.items() if len(sets) > 1 else ():
             is_primary = relation["values"] == self.fit["final"]["values"]
             title = f"Puzzles: {name}{' (primary)' if is_primary else ''}"
-            caption, series = _describe(relation), self._fitted(relation)
+            accuracy = np.array(relation["values"])
+            caption, series = self._ranks(accuracy), self._points(self.data.loss, accuracy)
             yield Figure(f"set-{name}", title, caption, LOSS, ACCURACY, series)
 
     def arms(self) -> Iterator[Figure]:
@@ -129,15 +154,12 @@ class FitPlots:
             if (run.last.val_set, run.last.split) == (last.val_set, last.split)
             and not run.last.probe
         ]
-        series = []
-        for i, arm in enumerate(dict.fromkeys([self.fit["arm"], *(run.arm for run in alike)])):
-            own = [run for run in alike if run.arm == arm]
-            x, y, names = column(own, "val_loss"), column(own, "accuracy"), [r.name for r in own]
-            series.append(Series(x, y, runs=names, **nth_look(i, arm)))
-        if len(series) > 1:
+        arms = dict.fromkeys([self.fit["arm"], *(run.arm for run in alike)])
+        if len(arms) > 1:
             caption = "The arms that share a validation set and a split. They are never pooled."
+            kinds = {arm: [run.arm == arm for run in alike] for arm in arms}
             x, y = column(alike, "val_loss"), column(alike, "accuracy")
-            series += self.palette.crosses(x, y, [run.name for run in alike]) + floor(self.data)
+            series = self.palette.points(alike, x, y, kinds) + self.baseline
             yield Figure("arms", "Arms side by side", caption, LOSS, ACCURACY, series)
 
     def frontier(self) -> Iterator[Figure]:
@@ -147,7 +169,6 @@ class FitPlots:
         rl = column(data.runs, "rl_flops")
         spent = rl + column(data.runs, "sft_flops") + TRAINING_FLOPS * data.params * data.tokens
         budgets = np.geomspace(spent.min(), 3 * spent.max(), _BUDGETS)
-        best = functools.cache(lambda law: plan.frontier(data, law, budgets))
         x = Axis("Total FLOPs: pretraining, SFT and RL", "log")
         caption = "Points are the runs as made. Away from them, the line is extrapolated."
         if self.fit["verdict"] != "predicts":
@@ -156,63 +177,61 @@ class FitPlots:
             ("frontier", "Budget frontier", ACCURACY, data.final),
             ("rl-share", "Best share for RL", Axis("RL's share of FLOPs", "percent"), rl / spent),
         )
+        both: Any = clipped(
+            fitted.band(lambda law: plan.frontier(data, law, budgets), 0, _MOST_REFITS)
+        )
         for i, (name, title, y, observed) in enumerate(panels):
-            band = clipped(fitted.band(lambda law, i=i: best(law)[i]))  # type: ignore[misc]
-            ends: dict[str, Any] = {"low": band["low"], "high": band["high"]}
-            legend = "best split, 95% band" if band["low"] else "best split"
-            line = Series(budgets, band["value"], "line", INK, legend, **ends)
+            ends = {end: both[end] and both[end][i] for end in ("low", "high")}
+            legend = "best split, 95% band" if both["low"] else "best split"
+            line = Series(budgets, both["value"][i], "line", INK, legend, **ends)
             yield Figure(name, title, caption, x, y, [*self._points(spent, observed), line])
 
-    def _fitted(self, relation: Relation, **more: Any) -> list[Series]:
-        points = self._points(self.data.loss, np.array(relation["values"]), **more)
-        curve = relation["curve"]
-        if not curve or not self.data.has_range_of_loss:  # at one loss, a curve would trace noise
-            return points
-        band: dict[str, Any] = {"low": curve["low"], "high": curve["high"]}
-        if curve["low"] and relation is not self.fit["gain"]:
-            band = {end: np.clip(values, 0, 1) for end, values in band.items()}
-        legend = "fit, 95% band" if curve["low"] else "fit"
-        return [*points, Series(curve["loss"], curve["value"], "line", INK, legend, **band)]
+    def _with_line(
+        self, y: np.ndarray, effect: Estimate | None, subject: str, lowest: float = 0, **more: Any
+    ) -> tuple[list[Series], str]:
+        """The points, the line and band behind an effect, and the sentence that states it."""
+        data, points = self.data, self._points(self.data.loss, y, **more)
+        if effect is None:
+            return points, self._ranks(y)
+        losses = np.linspace(data.loss.min(), data.loss.max(), _LINE_POINTS)
+        whole = line_behind(data, y, effect, losses)
+        band, words = clipped(whole, lowest), over_the_range(data, subject, effect)
+        if band["value"] != whole["value"]:
+            words += " The line is held flat where it would leave what is possible."
+        if not band["low"]:
+            words += " There are too few pretraining runs for a band."
+        ends: dict[str, Any] = {"low": band["low"], "high": band["high"]}
+        legend = "straight line, 95% band" if band["low"] else "straight line"
+        return [*points, Series(losses, band["value"], "line", INK, legend, **ends)], words
 
-    def _points(
-        self,
-        x: np.ndarray,
-        y: np.ndarray,
-        hollow: np.ndarray | None = None,
-        by_size: bool = False,
-        **bars: Any,
-    ) -> list[Series]:
-        """Coloured by variant if there are several, or else by size. A cross marks trouble."""
-        data, variants = self.data, variants_of(self.data)
-        names = np.array([run.name for run in data.runs])
-        hollow = np.zeros(len(x), bool) if hollow is None else hollow
-        series, is_known = [], ~np.isnan(y)
-        for variant, size, is_hollow in product(variants, np.unique(data.params), (False, True)):
-            shown = (data.variants == variant) & (data.params == size) & (hollow == is_hollow)
-            shown &= is_known
-            look = variant_look(data, variant) | {"is_hollow": is_hollow}
-            look["is_faint"] = self.palette.is_crowded
-            if by_size or len(variants) == 1:
-                look |= self.palette.of_size(size, is_hollow)
-            look |= {end: values[shown] for end, values in bars.items()}
-            if shown.any():
-                series.append(Series(x[shown], y[shown], runs=names[shown].tolist(), **look))
-        return series + self.palette.crosses(x[is_known], y[is_known], names[is_known].tolist())
+    def _points(self, x: np.ndarray, y: np.ndarray, **more: Any) -> list[Series]:
+        return self.palette.points(self.data.runs, x, y, **more)
 
-    def _along_tokens(self, law: Callable[..., np.ndarray] | None) -> list[Series]:
-        if law is None:
-            return []
-        lines = []
-        for size in np.unique(self.data.params):
-            own = self.data.tokens[self.data.params == size]
-            tokens = np.geomspace(own.min(), own.max(), 20)
-            lines.append(Series(tokens, law(size, tokens), "line", **self.palette.of_size(size)))
-        return lines
+    def _ranks(self, y: np.ndarray) -> str:
+        rho = spearman(self.data.loss, y)
+        shown = "undefined" if rho is None else f"{rho:.2f}".replace("-", "−")
+        return f"The rank correlation is {shown}."
 
 
-def _describe(relation: Relation) -> str:
-    rho = "undefined" if relation["spearman"] is None else f"{relation['spearman']:.2f}"
-    has_no_band = relation["curve"] and not relation["curve"]["low"]
-    return f"The rank correlation is {rho.replace('-', '−')}." + (
-        " There are too few pretraining runs for a band." if has_no_band else ""
+def loss_law(runs: Sequence[ScoredRun], law: LossLaw | None, palette: Palette) -> Figure:
+    points = palette.points(runs, column(runs, "tokens"), column(runs, "val_loss"))
+    return Figure(
+        "loss-law",
+        "Loss against tokens",
+        "Validation loss of each pretrained model."
+        + (" The lines are the scaling law for loss." if law else ""),
+        Axis("Pretraining tokens", "log"),
+        LOSS,
+        (_along_tokens(runs, law, palette) if law else []) + points,
     )
+
+
+def _along_tokens(
+    runs: Sequence[ScoredRun], law: Callable[..., np.ndarray], palette: Palette
+) -> list[Series]:
+    params, lines = column(runs, "params"), []
+    for size in np.unique(params):
+        own = column(runs, "tokens")[params == size]
+        tokens = np.geomspace(own.min(), own.max(), 20)
+        lines.append(Series(tokens, law(size, tokens), "line", **palette.of_size(size)))
+    return lines

@@ -53,25 +53,33 @@ def coefficients(fit: FitResult) -> Iterator[Table]:
     if not (found := fit["coefficients"]):
         return
     curve, slope, loss = found["level"], found["slope"], found["loss"]
-    values: dict[str, Any] = {
-        f"Accuracy at equal RL FLOPs, at loss {curve['centre']:.3f}": curve["at_centre"],
-        "Its gradient there, per nat": curve["gradient"],
-        "Its exponential decay, per nat": curve["decay"],
+    values: dict[str, Any] = {}
+    if curve:
+        values = {
+            f"Accuracy at equal RL FLOPs, at loss {curve['centre']:.3f}": curve["at_centre"],
+            "Its gradient there, per nat": curve["gradient"],
+            "Its exponential decay, per nat": curve["decay"],
+        }
+    values |= {
         "RL slope, per log10 tokens": slope and slope["log_tokens"],
         "RL slope, per log10 parameters": slope and slope["log_params"],
-        "Gradient of the ceiling, per nat": fit["ceiling_gradient"],
+        "Gradient of the ceiling, per nat": fit.get("ceiling_gradient"),
         "Scaling law for loss: E": loss and loss["E"],
         "Scaling law for loss: alpha": loss and loss["alpha"],
         "Scaling law for loss: beta": loss and loss["beta"],
         "Scaling law for loss: RMSE": loss and loss["rmse"],
     }
     caption = "Accuracies are fractions here. Intervals are 95%, where there are enough runs."
-    columns = {"Coefficient": "text", "Estimate": "number"}
+    columns = {"Coefficient": "text", "Estimate": "figures"}
     rows = [[name, value] for name, value in values.items() if value]
     yield Table("coefficients", "Coefficients", caption, columns, rows)
 
 
-def runs(fit: FitResult) -> Iterator[Table]:
+def runs(fit: FitResult, every_run: Sequence[ScoredRun]) -> Iterator[Table]:
+    """The fitted runs, and then the others, which have only their measured figures."""
+    records: list[dict[str, Any]] = [{**run, "arm": fit["arm"]} for run in fit["runs"]]
+    fitted = {run["run"] for run in fit["runs"]}
+    records += [_measured(run) for run in every_run if run.name not in fitted]
     columns = {
         "run": ("Run", "text"),
         "params": ("Params", "count"),
@@ -90,15 +98,40 @@ def runs(fit: FitResult) -> Iterator[Table]:
         "checkpoints, and the slope is the percentage points that ten times the compute adds. Only "
         "a run whose accuracy has stopped rising is given a ceiling."
     )
-    if any(run["variant"] for run in fit["runs"]):
+    if len(records) > len(fitted):
+        caption += " Other arms, probes and copies are not fitted, and so lack those figures."
+    if fit["other_arms"]:
+        columns = {"run": columns["run"], "arm": ("Arm", "text")} | columns
+    if any(record["variant"] for record in records):
         columns["variant"] = ("Variant", "text")
-    if any(run["trouble"] for run in fit["runs"]):
+    if any(record["trouble"] for record in records):
         columns["trouble"] = ("Trouble", "codes")
-    records = [{**run, "trouble": ", ".join(run["trouble"]) or None} for run in fit["runs"]]
-    rows = [[record[key] for key in columns] for record in records]
+    records = [record | {"trouble": ", ".join(record["trouble"]) or None} for record in records]
+    rows = [[record.get(key) for key in columns] for record in records]
     units = {"Loss": "nats per token", "Slope": "fraction, for ten times the RL compute"}
     styles = dict(columns.values())
-    yield Table("runs", "The fitted runs", caption, styles, rows, True, units=units)
+    yield Table("runs", "Every scored run", caption, styles, rows, True, units=units)
+
+
+def _measured(run: ScoredRun) -> dict[str, Any]:
+    own = {"run": run.name, "arm": run.arm, "trouble": run.trouble}
+    return dict(run.last) | own | {"sft_accuracy": run.sft and run.sft.accuracy}
+
+
+def trace_truth(runs: Sequence[ScoredRun]) -> Iterator[Table]:
+    def share(row: CheckpointRow | None) -> Estimate | None:
+        if row is None or row.trace_truth is None:
+            return None
+        return Estimate(value=row.trace_truth, low=row.trace_truth_low, high=row.trace_truth_high)
+
+    rows = [[run.name, share(run.sft), share(run.last)] for run in runs]
+    yield Table(
+        "trace-truth",
+        "Trace truth",
+        "The share of a trace's statements that the rules confirm. Intervals are over puzzles.",
+        {"Run": "text", "Before RL": "percent", "After RL": "percent"},
+        [row for row in rows if any(row[1:])],
+    )
 
 
 def other_scores(runs: Sequence[ScoredRun]) -> Iterator[Table]:
@@ -108,6 +141,8 @@ def other_scores(runs: Sequence[ScoredRun]) -> Iterator[Table]:
         "solution_logprob": ("Log-probability of the solution", "ratio"),
         "rare_accuracy": ("Rare answers", "percent"),
         "legal_move_accuracy": ("Likeliest legal move", "percent"),
+        "legal_rate": ("Legal answers", "percent"),
+        "probe_accuracy": ("Board probe", "percent"),
     }
     columns, cells = {"Run": "text"}, [[run.name for run in runs]]
     stages: dict[str, list[CheckpointRow | None]] = {
@@ -138,7 +173,7 @@ def arms(fit: FitResult) -> Iterator[Table]:
         f"Each arm's final accuracy minus that of {fit['arm']}, in percentage points. A pair "
         "shares its pretrained model, or else its design: size, budget and seed. An interval "
         "needs pairs from 3 trunks.",
-        {"Arm": "text", "Its verdict": "text", "Runs": "count", "Rank correlation": "number"}
+        {"Arm": "text", "Its verdict": "text", "Runs": "count", "Rank correlation": "ratio"}
         | {"Paired by": "text", "Pairs": "count", "Trunks": "count", "Difference": "signed"},
         [
             [name, arm["verdict"].replace("_", " "), *map(arm.get, keys)]

@@ -14,23 +14,11 @@ from chesslm.report.plots import Palette
 from chesslm.report.study_figures import outline
 from chesslm.report.study_folders import RunFolders
 from chesslm.report.tabulate import Table
+from chesslm.store.contract import is_done
 from chesslm.store.progress import logged_steps
-from chesslm.train.history import RL_HEALTH, Lines, Metric, trouble_of
+from chesslm.train.history import RL_HEALTH, Lines, Metric, trouble_of, words_of
 
 _LATEST_STEPS = 20
-# Each code's words, and what to say of it when a table of runs gives only the code.
-_CODES = {
-    "diverged": ("Pretraining diverged", "Its loss rose, or never fell."),
-    "missed_target": ("Missed its target loss", "Pretraining ended too far from target_loss=."),
-    "no_signal": ("No reward signal", "Almost no group of rollouts had an advantage."),
-    "lost_format": ("Lost its format", "Most responses were malformed or truncated."),
-    "losing_format": ("Losing its format", "Malformed or truncated responses rose during RL."),
-    "format_not_learnt": ("Format not learnt", "After SFT, many responses could not be read."),
-    "dropped_traces": ("Traces dropped", "Many traces were longer than SFT's context=."),
-    "rate_at_edge": ("Learning rate at an edge", "It was the lowest or highest of those tried."),
-    "limit_too_low": ("Token limit too low", "Some training puzzles need more than RL allowed."),
-    "failed": ("Failed", ""),
-}
 
 
 class Trouble(NamedTuple):
@@ -49,32 +37,31 @@ class Health:
         for run in folders:
             self._read(run, len(folders))
         with_folders = {run.name for run in folders}
+        of_tables = [run for run in scored if run.name not in with_folders]
         self.troubles += [
-            Trouble(run.name, code, _CODES.get(code, ("", ""))[1])
-            for run in scored
-            if run.name not in with_folders
-            for code in run.trouble
+            Trouble(run.name, code, words_of(code)[1]) for run in of_tables for code in run.trouble
         ]
         self.troubled = {trouble.run for trouble in self.troubles}
+        self.failed = {trouble.run for trouble in self.troubles if trouble.code == "failed"}
+        self.unknown = {r.name for r in of_tables if all(row.trouble is None for row in r.rows)}
 
     def _read(self, run: RunFolders, runs: int) -> None:
         lines = logged_steps(run.rl)
         found: dict[str, str] = {}
+        # A trunk may be too short to learn, so its cooldown has the last word.
+        overruled = run.pretraining[:-1] if is_done(run.pretraining[-1]) else []
         for folder in filter(None, [*run.pretraining, run.sft, run.rl, run.scores]):
-            own = trouble_of(folder, lines if folder == run.rl else [])
-            if "failed" in own:
-                found["failed"] = f"{_node_name(folder)}: {own['failed']}"
-            elif folder in (
-                run.pretraining[-1],
-                run.sft,
-                run.rl,
-            ):  # a trunk may be too short to learn
-                found |= own
+            if folder in overruled:
+                continue
+            is_live = folder != run.scores and not is_done(folder)
+            own = lines if folder == run.rl else logged_steps(folder) if is_live else []
+            for code, why in trouble_of(folder, own).items():
+                found[code] = f"{_node_name(folder)}: {why}" if code == "failed" else why
         self.troubles += [Trouble(run.name, code, why) for code, why in found.items()]
         for metric, curves in self._curves.items():
             curves[run.name] = outline(lines, "step", metric.key, runs)
-        if steps := [line for line in lines if "reward" in line][-_LATEST_STEPS:]:
-            means = [_mean(steps, metric.key) for metric in RL_HEALTH]
+        if steps := [line for line in lines if "reward" in line]:
+            means = [_latest_mean(steps, metric.key) for metric in RL_HEALTH]
             self._latest.append([run.name, steps[-1]["step"], *means])
 
     def section(self, palette: Palette) -> Iterator[Figure | Table]:
@@ -88,23 +75,23 @@ class Health:
         yield self._latest_table()
 
     def _latest_table(self) -> Table:
-        columns, headings = {"Run": "text", "Step": "whole"}, {}
-        for metric in RL_HEALTH:
-            name = f"{metric.title} ({'fraction' if metric.is_share else metric.unit})"
-            columns[name] = "percent" if metric.is_share else "figures"
-            headings[name] = metric.title
-        caption = f"Means over each run's last {_LATEST_STEPS} steps of RL."
-        return Table(
-            "health", "Where each run stands", caption, columns, self._latest, True, headings
+        columns = {"Run": "text", "Step": "whole"}
+        columns |= {each.title: "percent" if each.is_share else "figures" for each in RL_HEALTH}
+        units = {each.title: each.unit for each in RL_HEALTH if not each.is_share}
+        caption = (
+            f"Means over each run's last {_LATEST_STEPS} steps of RL. A figure that none of those "
+            "steps measured, as may be so of KL, is the latest before them."
         )
+        title = "Where each run stands"
+        return Table("health", title, caption, columns, self._latest, True, units=units)
 
 
 def trouble_table(troubles: Sequence[Trouble]) -> Table:
     caption = (
-        "A run is in trouble if a stage failed, or if a check at the end of its pretraining, of "
-        "its SFT or of its latest steps of RL found a fault. Its scores may then mislead."
+        "A run is in trouble if a stage failed, or if its pretraining, SFT or RL shows a fault. "
+        "Each is checked as it goes, and at its end. The run's scores may then mislead."
     )
-    rows = [[run, _CODES.get(code, (code,))[0], why] for run, code, why in troubles]
+    rows = [[run, words_of(code)[0], why] for run, code, why in troubles]
     columns = {"Run": "text", "Trouble": "text", "Why": "prose"}
     return Table("trouble", "Runs in trouble", caption, columns, rows, True, if_empty="None.")
 
@@ -118,12 +105,14 @@ def metric_figure(
         y = Axis(metric.unit.capitalize(), "percent", includes=[0, 1])
     else:
         y = Axis(title, includes=[] if metric.key.endswith("loss") else [0])
-    return Figure(name, metric.title, metric.note, Axis(x, "count"), y, palette.lines(curves))
+    across = Axis(x, "count", includes=[0])
+    return Figure(name, metric.title, metric.note, across, y, palette.lines(curves))
 
 
-def _mean(lines: Lines, key: str) -> float | None:
-    values = [line[key] for line in lines if line.get(key) is not None]
-    return fmean(values) if values else None
+def _latest_mean(steps: Lines, key: str) -> float | None:
+    if values := [line[key] for line in steps[-_LATEST_STEPS:] if line.get(key) is not None]:
+        return fmean(values)
+    return next((line[key] for line in reversed(steps) if line.get(key) is not None), None)
 
 
 def _node_name(folder: Path) -> str:

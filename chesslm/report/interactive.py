@@ -12,11 +12,10 @@ _HOVER = "<b>%{text}</b><br>%{xaxis.title.text}: %{x}<br>%{yaxis.title.text}: %{
 
 
 def to_plotly(figure: Figure) -> dict[str, Any]:
-    traces, listed = [], set()
+    traces = [_band(figure, series) for series in figure.series if series.has_band]  # beneath all
+    listed = set()
     for alike in _by_look(figure.series):
         first = alike[0]
-        if first.has_band:
-            traces.append(_band(figure, first))
         is_new = first.legend is not None and first.legend not in listed
         listed.add(first.legend)
         traces.append(_trace(figure, alike) | {"showlegend": is_new})
@@ -57,7 +56,7 @@ def _trace(figure: Figure, alike: Sequence[Series]) -> Trace:
         "legendgroup": legend,
         "opacity": 0.45 if series.is_faint else 1,
         "marker": {"color": fill, "line": {"color": series.colour, "width": 1.5}},
-        "meta": {"note": series.note},
+        "meta": {"note": series.note, "kind": _as_text(series.kind or "")},
     }
     if series.style == "bar":
         trace |= {"type": "bar", "width": 0.85 * series.width, "textposition": "none"}

@@ -1,7 +1,12 @@
 """`chesslm report`: one offline page, its figures and tables as files, and a wandb summary."""
 
+import multiprocessing
 import shutil
+import sys
+import threading
 import time
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from plotly.offline import get_plotlyjs
@@ -9,6 +14,7 @@ from plotly.offline import get_plotlyjs
 from chesslm.fit import terminal, wording
 from chesslm.report import run_page, study_page, wandb_summary
 from chesslm.report.contents import Contents
+from chesslm.report.figure import Figure
 from chesslm.report.printed import export
 from chesslm.report.rendering import render
 from chesslm.report.settings import ReportSettings
@@ -17,17 +23,20 @@ from chesslm.store.contract import Result, kind_of
 from chesslm.store.progress import STAGES
 from chesslm.store.writer import Folder
 from chesslm.utils import files
+from chesslm.utils.threads import usable_cores
 
 PAGE = "report.html"
 _VERSION = "version.js"  # web/reloading.js reads it
+_MOST_PROCESSES = 8
 
 
 def report(settings: ReportSettings, folder: Folder) -> Result:
     is_of_runs = any(kind_of(path) in STAGES for path in settings.input)
     contents = run_page.contents(settings) if is_of_runs else study_page.contents(settings)
-    tables = _write_exports(contents, folder.path)
-    written_at = round(1000 * time.time()) if settings.watch else None
-    page = render(contents, folder.path, get_plotlyjs(), written_at)
+    # A watcher leaves the other cores to the runs, and remembers the figures that it has drawn.
+    tables = _write_exports(contents, folder.path, 1 if settings.watch else _processes())
+    written_at = round(1000 * time.time()) if settings.watch or contents.is_under_way else None
+    page = render(contents, folder.path, get_plotlyjs(), written_at, settings.watch)
     files.write_text(folder.path / PAGE, page)
     if settings.watch:  # after the page, so that a browser that sees it finds the new one
         files.write_text(folder.path / _VERSION, f"window.latestReport = {written_at};\n")
@@ -52,13 +61,28 @@ def present(result: Result, out: Path) -> None:
     print(f"Report: {out.absolute() / PAGE}")
 
 
-def _write_exports(contents: Contents, out: Path) -> list[str]:
+def _processes() -> int:
+    """Drawing takes most of a report's time. Only a fork starts fast enough to share it."""
+    is_alone = threading.active_count() == 1 and not multiprocessing.current_process().daemon
+    return min(usable_cores(), _MOST_PROCESSES) if is_alone and sys.platform == "linux" else 1
+
+
+def _export_figures(figures: Sequence[Figure], folder: Path, stamp: str, processes: int) -> None:
+    if processes == 1:
+        for figure in figures:
+            export(figure, folder, stamp)
+        return
+    with ProcessPoolExecutor(processes, multiprocessing.get_context("fork")) as pool:
+        for job in [pool.submit(_export_figures, [each], folder, stamp, 1) for each in figures]:
+            job.result()
+
+
+def _write_exports(contents: Contents, out: Path, processes: int) -> list[str]:
     """Returns the names of the tables."""
     for name in ("figures", "tables"):  # none may outlive the data that it showed
         shutil.rmtree(out / name, ignore_errors=True)
         (out / name).mkdir()
-    for figure in contents.figures:
-        export(figure, out / "figures", " · ".join(contents.labels))
+    _export_figures(contents.figures, out / "figures", " · ".join(contents.labels), processes)
     tables = {table.name: table.to_csv(contents.labels) for table in contents.tables}
     if contents.checkpoints:
         tables["checkpoints"] = to_csv(contents.checkpoints)

@@ -2,14 +2,13 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
 from matplotlib import colormaps, colors
 
-from chesslm.fit.equal_loss import variants_of
-from chesslm.fit.fit_data import FitData
-from chesslm.fit.inputs import ScoredRun
+from chesslm.fit.inputs import ScoredRun, column, variants_among
 from chesslm.report.figure import (
     DASHED,
     DOTTED,
@@ -21,6 +20,7 @@ from chesslm.report.figure import (
     reference_line,
     short,
 )
+from chesslm.tasks import baselines
 
 # Told apart under the common kinds of colour blindness.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#7b5ea7", "#8c6d31")
@@ -62,6 +62,31 @@ class Palette:
         ]
         return series + self.crosses_at_ends(series)
 
+    def points(
+        self,
+        runs: Sequence[ScoredRun],
+        x: np.ndarray,
+        y: np.ndarray,
+        kinds: Mapping[str, Sequence[bool]] | None = None,
+        hollow: np.ndarray | None = None,
+        **bars: np.ndarray,
+    ) -> list[Series]:
+        """Colour shows a run's size, and shape its kind: its variant, unless others are given."""
+        kinds = kinds or {v: [run.variant == v for run in runs] for v in variants_among(runs)}
+        names, params = np.array([run.name for run in runs]), column(runs, "params")
+        hollow = np.zeros(len(x), bool) if hollow is None else hollow
+        series, sizes, is_known = [], np.unique(params), ~np.isnan(y)
+        for (place, kind), size, is_hollow in product(enumerate(kinds), sizes, (False, True)):
+            shown = np.array(kinds[kind]) & (params == size) & (hollow == is_hollow) & is_known
+            if not shown.any():
+                continue
+            look: Look = self.of_size(size, is_hollow) | {"is_faint": self.is_crowded}
+            if len(kinds) > 1:  # with one size, the colours are free to show the kinds too
+                look |= nth_look(place, kind) if len(sizes) == 1 else _nth_shape(place, kind)
+            look |= {end: values[shown] for end, values in bars.items()}
+            series.append(Series(x[shown], y[shown], runs=names[shown].tolist(), **look))
+        return series + self.crosses(x[is_known], y[is_known], names[is_known].tolist())
+
     def crosses_at_ends(self, lines: Sequence[Series]) -> list[Series]:
         names = [line.runs[-1] for line in lines]
         return self.crosses([line.x[-1] for line in lines], [line.y[-1] for line in lines], names)
@@ -102,23 +127,15 @@ def nth_look(place: int, legend: str) -> Look:
     return {"colour": colour, "marker": marker, "legend": legend}
 
 
-def variant_look(data: FitData, variant: str) -> Look:
-    """One colour and shape for each variant, the same in every figure."""
-    return nth_look(variants_of(data).index(variant), variant)
+def _nth_shape(place: int, kind: str) -> Look:
+    return {"marker": _MARKERS[place % len(_MARKERS)], "kind": kind}
 
 
-def floor_of(data: FitData) -> tuple[float, str] | None:
-    """What can be scored without looking at the puzzle, and how."""
-    last = data.runs[0].last
-    baselines = {"best fixed answer": last.fixed_answer, "chance": last.chance}
-    return max(((s, name) for name, s in baselines.items() if s is not None), default=None)
-
-
-def floor(data: FitData) -> list[Series]:
-    if not (found := floor_of(data)):
+def baseline_line(figures: Mapping[str, Any], x: Values, prefix: str = "") -> list[Series]:
+    """The strongest of the trivial baselines among these figures, across the range of x."""
+    if not (baseline := baselines.strongest(figures, prefix)):
         return []
-    score, name = found
-    return [reference_line([data.loss.min(), data.loss.max()], [score, score], name)]
+    return [reference_line([min(x), max(x)], [baseline.score] * 2, baseline.name)]
 
 
 def rl_curves(runs: Sequence[ScoredRun], arm: str, palette: Palette) -> Iterator[Figure]:
@@ -126,13 +143,21 @@ def rl_curves(runs: Sequence[ScoredRun], arm: str, palette: Palette) -> Iterator
         ("rl_flops", "RL against compute", Axis("RL FLOPs", "log"), "its first RL checkpoint"),
         ("rollouts", "RL against rollouts", Axis("Rollouts", "count"), "SFT"),
     )
+    arms, variants = list(dict.fromkeys([arm, *(run.arm for run in runs)])), variants_among(runs)
+
+    def shape_of(run: ScoredRun) -> Look:
+        if palette.of_run(run.name)["legend"] == run.name:  # it can be hidden by itself
+            return {}
+        kinds, kind = (arms, run.arm) if len(arms) > 1 else (variants, run.variant)
+        return _nth_shape(kinds.index(kind), kind) if len(kinds) > 1 else {}
+
     for key, title, axis, start in panels:
         series = []
         for run in sorted(runs, key=lambda run: (run.last.params, run.arm != arm)):
             rows = run.curve if axis.kind == "log" else run.rows
             x, y = [getattr(row, key) for row in rows], [row.accuracy for row in rows]
-            if None not in x:
-                look = palette.of_run(run.name, is_hollow=run.arm != arm)
+            if run.is_scored and None not in x:
+                look = palette.of_run(run.name, is_hollow=run.arm != arm) | shape_of(run)
                 style: Any = "line" if palette.is_crowded else "joined"
                 series.append(Series(x, y, style, runs=[run.name] * len(x), **look))
         if series:

@@ -155,7 +155,7 @@ def _set_axis(axes: Any, figure: Figure, name: Literal["x", "y"]) -> None:
 
 def _add_legend(axes: Any, figure: Figure) -> None:
     """Beside the axes, where it can hide no data."""
-    entries = [*figure.legend(), *figure.all_keys()]
+    entries = [*figure.legend(), *figure.kinds(), *figure.fills()]
     if entries:
         axes.legend(
             [

@@ -1,15 +1,18 @@
 """A page's contents as one HTML file, which holds its styles, scripts and exports."""
 
 import base64
+import re
 from importlib import resources
 from pathlib import Path
 
 import jinja2
+from markupsafe import Markup
 
 from chesslm.fit import wording
 from chesslm.fit.estimates import plain
 from chesslm.report.contents import Contents
 from chesslm.report.figure import GRID, INK, MUTED, PAPER, Figure
+from chesslm.report.first_screen import ORIGINS
 from chesslm.report.interactive import to_plotly
 from chesslm.report.terms import Glossary
 
@@ -17,13 +20,15 @@ _WEB = "chesslm.report.web"
 # They share one scope, and each may use those before it.
 _SCRIPTS = (
     *("numbers", "theme", "tooltip", "marks", "highlight"),
-    *("choosing", "plot", "tables", "reloading", "start"),
+    *("choosing", "plot", "tables", "place", "reloading", "start"),
 )
 _THEMED = {INK: "--ink", MUTED: "--muted", GRID: "--grid", PAPER: "--paper"}  # see page.css
 
 
-def render(contents: Contents, out: Path, plotly_js: str, written_at: int | None) -> str:
-    """`out` holds the exports. `written_at`, in milliseconds, makes the page follow its file."""
+def render(
+    contents: Contents, out: Path, plotly_js: str, written_at: int | None, is_watched: bool
+) -> str:
+    """`out` holds the exports. `written_at`, in milliseconds, is for a page that will age."""
     glossary = Glossary()
     loader = jinja2.PackageLoader(_WEB, ".")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
@@ -33,11 +38,13 @@ def render(contents: Contents, out: Path, plotly_js: str, written_at: int | None
         # With a context, so that Jinja marks constant text in the page's order, not in advance.
         "explained": jinja2.pass_context(lambda _, text: glossary.explain(text)),
         "themed": lambda colour: f"var({_THEMED[colour]})" if colour in _THEMED else colour,
+        "breakable": _breakable,
     }
     environment.globals |= {
         "exported": lambda name: (out / name).read_bytes(),
         "choosable": set(contents.runs),
         "glossary": glossary,
+        "origins": ORIGINS,
         "wording": wording,
     }
     data = {
@@ -45,6 +52,7 @@ def render(contents: Contents, out: Path, plotly_js: str, written_at: int | None
         "runs": contents.runs,
         "themed": _THEMED,
         "writtenAt": written_at,
+        "isWatched": is_watched,
     }
     return environment.get_template(contents.template).render(
         contents=contents,
@@ -54,6 +62,11 @@ def render(contents: Contents, out: Path, plotly_js: str, written_at: int | None
         scripts="\n".join(_read(f"{name}.js") for name in _SCRIPTS),
         **contents.values,
     )
+
+
+def _breakable(name: str) -> Markup:
+    """On a narrow screen, a long name may break between its parts."""
+    return Markup("<wbr>").join(re.split(r"(?<=[/+=,])(?=\S)", name))
 
 
 def _read(name: str) -> str:

@@ -1,27 +1,26 @@
 """The contents of a report on pretraining, SFT or RL folders, finished or not."""
 
 import dataclasses
-import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from chesslm.fit.inputs import prefixes_of
-from chesslm.fit.notes import SYNTHETIC
-from chesslm.report import analysis_sections
+from chesslm.fit.notes import IN_TROUBLE, SYNTHETIC, origin_of
+from chesslm.report import analysis_sections, comparing
 from chesslm.report.contents import Contents, Section
-from chesslm.report.figure import Axis, Figure, reference_line, short
+from chesslm.report.figure import Axis, Figure, short
 from chesslm.report.health import Trouble, metric_figure, trouble_table
-from chesslm.report.plots import Palette
+from chesslm.report.plots import Palette, baseline_line
 from chesslm.report.settings import ReportSettings
 from chesslm.report.tabulate import Table
 from chesslm.store.contract import kind_of, read_config
 from chesslm.store.progress import STAGES, stored_card
-from chesslm.tasks import domains
+from chesslm.tasks import baselines, domains
 from chesslm.tasks.saved_rollouts import SavedGroup, SavedRollouts
-from chesslm.train.history import METRICS_OF, VAL_ACCURACY, Metric, RunHistory, smoothed
+from chesslm.train.history import VAL_ACCURACY, Metric, RunHistory
 from chesslm.utils.errors import UserError
 
 _MOST_POINTS = 200
@@ -40,9 +39,9 @@ class RunSummary(NamedTuple):
     purpose: str
     facts: dict[str, str]
     trouble: dict[str, str]
-    is_synthetic: bool
+    is_synthetic: bool | None
     curves: dict[Metric, np.ndarray]
-    chance: float | None
+    first_validation: dict[str, Any]
 
 
 class RolloutsAtStep(NamedTuple):
@@ -53,32 +52,40 @@ class RolloutsAtStep(NamedTuple):
 
 def contents(settings: ReportSettings) -> Contents:
     _refuse_what_needs_a_fit(settings)
-    runs = {name: _summarise(RunHistory(path)) for name, path in _named(settings.input).items()}
+    folders = comparing.by_path(settings.input)
+    differences = comparing.differences(folders)
+    names = comparing.names(differences)
+    runs = {names[name]: _summarise(RunHistory(path)) for name, path in folders.items()}
+    origin = origin_of([run.is_synthetic for run in runs.values()])
     troubles = [Trouble(name, *each) for name, run in runs.items() for each in run.trouble.items()]
     palette = Palette(dict.fromkeys(runs, 0), {trouble.run for trouble in troubles})
     conditions = {
-        SYNTHETIC: any(run.is_synthetic for run in runs.values()),
-        "runs in trouble": bool(troubles),
+        SYNTHETIC: origin == "synthetic",
+        IN_TROUBLE: bool(troubles),
         "unfinished": any(run.progress != "finished" for run in runs.values()),
     }
     labels = [label for label, applies in conditions.items() if applies]
     analyses = analysis_sections.sections([], settings.analyses)
+    overview = [trouble_table(troubles)] if troubles else []
+    overview += [comparing.table(differences, names)] if len(runs) > 1 else []
     sections = [
-        Section("Overview", "", [trouble_table(troubles)] if troubles else []),
+        Section("Overview", "", overview),
         Section("Curves", "", _curves(runs, palette)),
         *(Section(title, "", items) for title, items in analyses.items()),
-        Section("Settings", "", [_settings_table(runs)]),
+        Section("Settings", "", [_settings_table(settings.input[0])] if len(runs) == 1 else []),
     ]
     kept = ("kind", "progress", "step", "status", "trouble")
-    stored = [{"run": name} | {k: getattr(run, k) for k in kept} for name, run in runs.items()]
+    stored = [{"run": own} | {k: getattr(runs[names[own]], k) for k in kept} for own in folders]
     return Contents(
         template="run.html",
-        name=", ".join(runs) if len(runs) < 4 else f"{len(runs)} runs",
+        name=", ".join(folders) if len(runs) < 4 else f"{len(runs)} runs",
         labels=labels,
+        origin=origin,
+        is_under_way=any(run.progress == "running" for run in runs.values()),
         runs=list(runs) if len(runs) > 1 else [],
         sections=[section for section in sections if section.items],
         values={"summaries": runs, "saved": list(_rollouts(runs)), "most": _MOST_ROLLOUTS},
-        result={"labels": labels, "runs": stored},
+        result={"labels": labels, "data_origin": origin, "runs": stored},
     )
 
 
@@ -91,15 +98,8 @@ def _refuse_what_needs_a_fit(settings: ReportSettings) -> None:
         raise UserError(f"{given[0]}= is for the fit of a study. Single runs are not fitted.")
 
 
-def _named(folders: Sequence[Path]) -> dict[str, Path]:
-    """Each by as much of its path as sets it apart from the others."""
-    prefixes_of(folders)  # refuses a folder that is named twice
-    root = os.path.commonpath([folder.resolve().parent for folder in folders])
-    return {folder.resolve().relative_to(root).as_posix(): folder for folder in folders}
-
-
 def _summarise(run: RunHistory) -> RunSummary:
-    x = "tokens" if run.kind == "pretrain" else "step"
+    first_validation = next((line for line in run.lines if VAL_ACCURACY.key in line), {})
     return RunSummary(
         folder=run.folder,
         kind=run.kind,
@@ -107,13 +107,11 @@ def _summarise(run: RunHistory) -> RunSummary:
         step=run.step,
         status=run.status(),
         purpose=_purpose(run),
-        facts=dict(_facts(run)),
+        facts=dict(_facts(run, first_validation)),
         trouble=run.trouble,
         is_synthetic=run.is_synthetic(),
-        curves={
-            each: smoothed(run.lines, x, each.key, _MOST_POINTS) for each in METRICS_OF[run.kind]
-        },
-        chance=next((line["val/chance"] for line in run.lines if "val/chance" in line), None),
+        curves={metric: run.curve(metric, _MOST_POINTS) for metric in run.metrics()},
+        first_validation=first_validation,
     )
 
 
@@ -129,13 +127,13 @@ def _purpose(run: RunHistory) -> str:
     }[run.kind]
 
 
-def _facts(run: RunHistory) -> Iterator[tuple[str, str]]:
+def _facts(run: RunHistory, first_validation: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if card := stored_card(run.folder):
         yield "Model", f"{short(card['pretraining']['params'])} params"
         if run.kind != "pretrain" and (loss := card["pretraining"].get("val_loss")):
             yield "Pretraining loss", f"{loss:.3f}"
-    for metric in METRICS_OF[run.kind]:
-        values = [line[metric.key] for line in run.lines if metric.key in line]
+    for metric in run.metrics():
+        values = run.curve(metric)[:, 1].tolist()
         if values and metric.key in (VAL_ACCURACY.key, "loss", "val_loss"):
             ends = values[:1] + values[1:][-1:]
             title = metric.title + ", first to latest" * (len(ends) > 1)
@@ -143,46 +141,41 @@ def _facts(run: RunHistory) -> Iterator[tuple[str, str]]:
                 title,
                 " → ".join(format(end, ".1%" if metric.is_share else ".3f") for end in ends),
             )
+    if baseline := baselines.strongest(first_validation, "val/"):
+        yield f"Strongest trivial baseline: {baseline.name}", f"{baseline.score:.1%}"
 
 
 def _curves(runs: Mapping[str, RunSummary], palette: Palette) -> Iterator[Figure]:
     for kind, stage in STAGES.items():
         own = {name: run for name, run in runs.items() if run.kind == kind}
         x = "Pretraining tokens" if kind == "pretrain" else f"{stage} step"
-        for metric in METRICS_OF[kind]:
-            curves = {name: run.curves[metric] for name, run in own.items()}
-            if not (most := max(map(len, curves.values()), default=0)):
+        for metric in dict.fromkeys(metric for run in own.values() for metric in run.curves):
+            curves = {name: run.curves[metric] for name, run in own.items() if metric in run.curves}
+            if not (most := max(map(len, curves.values()))):
                 continue
-            name = f"{kind}-{metric.key}".replace("/pass@1", "-accuracy")
+            # A user names a reward's parts, and this becomes the name of a file.
+            key = metric.key.replace("/pass@1", "/accuracy").replace("/", "-")
+            name = f"{kind}-" + re.sub(r"[^\w-]", lambda found: f"{ord(found[0]):x}", key)
             figure = metric_figure(name, metric, x, curves, palette)
             if most == _MOST_POINTS:
                 caption = f"{figure.caption} Averaged over windows of steps."
                 figure = dataclasses.replace(figure, caption=caption)
-            yield _beside_chance(figure, [*own.values()]) if metric == VAL_ACCURACY else figure
+            yield _beside_baseline(figure, [*own.values()]) if metric == VAL_ACCURACY else figure
 
 
-def _beside_chance(figure: Figure, runs: Sequence[RunSummary]) -> Figure:
+def _beside_baseline(figure: Figure, runs: Sequence[RunSummary]) -> Figure:
     series = [dataclasses.replace(s, style="joined") if s.has_line else s for s in figure.series]
-    chances = {run.chance for run in runs} - {None}
-    if len(chances) == 1 and (chance := chances.pop()):
-        steps = [step for each in series for step in each.x]
-        series.append(reference_line([min(steps), max(steps)], [chance, chance], "chance"))
+    validated = [run.first_validation for run in runs if run.first_validation]
+    if len({baselines.strongest(line, "val/") for line in validated}) == 1:
+        series += baseline_line(validated[0], [x for each in series for x in each.x], "val/")
     y = Axis("Accuracy (pass@1)", "percent", includes=[0])
     return dataclasses.replace(figure, series=series, y=y)
 
 
-def _settings_table(runs: Mapping[str, RunSummary]) -> Table:
-    configs = [read_config(run.folder) for run in runs.values()]
-    keys = dict.fromkeys(key for config in configs for key in config)
-    rows = [[key, *(config.get(key) for config in configs)] for key in sorted(keys)]
-    if len(runs) == 1:
-        columns = {"Key": "text", "Value": "prose"}
-        return Table("settings", "Every key", "As in its config.yaml.", columns, rows, True)
-    rows = [row for row in rows if len(set(map(str, row[1:]))) > 1 and row[0] != "out"]
-    columns = {"Run": "text"} | {str(row[0]): "text" for row in rows}
-    by_run = [[name, *(row[i] for row in rows)] for i, name in enumerate(runs, 1)]
-    caption = "The keys that are not the same in every run."
-    return Table("settings", "Where the runs differ", caption, columns, by_run, True)
+def _settings_table(folder: Path) -> Table:
+    rows = [[key, value] for key, value in sorted(read_config(folder).items())]
+    columns = {"Key": "text", "Value": "prose"}
+    return Table("settings", "Every key", "As in its config.yaml.", columns, rows, True)
 
 
 def _rollouts(runs: Mapping[str, RunSummary]) -> Iterator[RolloutsAtStep]:

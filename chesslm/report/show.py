@@ -12,7 +12,7 @@ from chesslm.store.progress import STAGES
 from chesslm.tasks import domains
 from chesslm.tasks.domain import Histograms
 from chesslm.tasks.saved_rollouts import SavedGroup, SavedRollouts
-from chesslm.train.history import METRICS_OF, Metric, RunHistory, smoothed
+from chesslm.train.history import Metric, RunHistory
 from chesslm.utils.errors import UserError
 
 _BAR_WIDTH = 40
@@ -35,12 +35,12 @@ def _show_run(settings: ShowSettings) -> None:
     run, saved = RunHistory(settings.input), SavedRollouts(settings.input)
     if settings.step not in (None, *saved.steps):
         raise UserError(f"{settings.input} saved rollouts only at these steps: {saved.steps}.")
-    print(run.status() + " Its data are synthetic." * run.is_synthetic())
+    print(run.status() + " Its data are synthetic." * bool(run.is_synthetic()))
     for code, sentence in run.trouble.items():
         print(f"Trouble ({code}): {sentence}")
     if run.lines:
-        print(f"\n{'':22}{'first':>10}{'latest':>10}  smoothed curve, and its range")
-    for metric in METRICS_OF[run.kind]:
+        print(f"\n{'':22} {'first':>10} {'latest':>10}  smoothed curve, and its range")
+    for metric in run.metrics():
         _print_curve(run, metric)
     if not settings.summary:
         for group in saved.groups(saved.steps[-1:] if settings.step is None else [settings.step]):
@@ -48,16 +48,17 @@ def _show_run(settings: ShowSettings) -> None:
 
 
 def _print_curve(run: RunHistory, metric: Metric) -> None:
-    values = smoothed(run.lines, "step", metric.key, len(run.lines))[:, 1]
+    values = run.curve(metric)[:, 1]
     if not len(values):
         return
-    means = smoothed(run.lines, "step", metric.key, _BAR_WIDTH)[:, 1]
+    means = run.curve(metric, _BAR_WIDTH)[:, 1]
     span = np.ptp(means) if np.ptp(values) else 0  # the means of a constant differ by rounding
     heights = (means - means.min()) / (span or 1) * (len(_HEIGHTS) - 1)
     curve = "".join(_HEIGHTS[round(height)] for height in heights)
-    style = ".1%" if metric.is_share else ".4g"
-    ends = f"{values[0]:>10{style}}{values[-1]:>10{style}}"
-    print(f"{metric.title:22}{ends}  {curve}  {means.min():{style}} to {means.max():{style}}")
+    style = ".1%" if metric.is_share else ".3g"
+    ends = f"{values[0]:>10{style}} {values[-1]:>10{style}}"
+    span_in_words = f"{means.min():{style}} to {means.max():{style}}"
+    print(f"{_one_line(metric.title):22} {ends}  {curve}  {span_in_words}")
 
 
 def _print_group(group: SavedGroup) -> None:

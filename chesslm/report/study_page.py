@@ -3,14 +3,23 @@
 from collections.abc import Sequence
 
 from chesslm.fit import questions
+from chesslm.fit.curves import fit_loss_law
 from chesslm.fit.fit import analyse, margin_of
-from chesslm.fit.fit_data import FitData, data_of
-from chesslm.fit.inputs import ScoredRun, read_runs, table_of
+from chesslm.fit.fit_data import FitData, data_of, fitted_among
+from chesslm.fit.inputs import ScoredRun, column, read_runs, table_of
+from chesslm.fit.notes import IN_TROUBLE, SYNTHETIC
 from chesslm.fit.result import FitResult
-from chesslm.report import analysis_sections, first_screen, fit_tables, study_figures, variants
+from chesslm.report import (
+    analysis_sections,
+    first_screen,
+    fit_tables,
+    progress,
+    study_figures,
+    variants,
+)
 from chesslm.report.contents import Contents, Section
 from chesslm.report.examples import sample_puzzles
-from chesslm.report.fit_plots import FitPlots
+from chesslm.report.fit_plots import FitPlots, loss_law
 from chesslm.report.health import Health
 from chesslm.report.plots import Palette, rl_curves
 from chesslm.report.settings import ReportSettings
@@ -49,38 +58,54 @@ def contents(settings: ReportSettings) -> Contents:
     params = {run.name: run.params for run in folders} | {r.name: r.last.params for r in runs}
     palette = Palette(params, health.troubled)
 
-    items = _from_the_fit(settings, fit, data, runs, palette) if data else {}
+    origin = first_screen.the_origin(settings.input, runs)
+    # Unfinished runs may show these before the fit knows of them.
+    early = [SYNTHETIC] * (origin == "synthetic") + [IN_TROUBLE] * bool(health.troubled)
+    labels = list(dict.fromkeys([*early, *fit["labels"]]))
+
+    if data:
+        items = _from_the_fit(settings, fit, data, runs, palette)
+    else:
+        items = _from_losses_alone(fit, fitted_among(runs, fit["arm"]), palette)
     items |= {
         "Curves": [
             *rl_curves(runs, fit["arm"], palette),
             *study_figures.loss_curves(folders, palette),
         ],
         "Arms": [*items.get("Arms", []), *fit_tables.arms(fit)],
-        "What RL changes": [*study_figures.before_and_after(best, palette)],
+        "What RL changes": [
+            *study_figures.before_and_after(best, palette),
+            *fit_tables.trace_truth(runs),
+        ],
         "Health": [*health.section(palette)],
     }
     analyses = analysis_sections.sections(settings.input, settings.analyses)
     intros = _BEFORE_ANALYSES | dict.fromkeys(analyses, "") | _AFTER_ANALYSES
     items |= analyses
     sections = [Section(title, intro, items.get(title, [])) for title, intro in intros.items()]
-    kept = ("verdict", "spearman", "held_out_rmse", "labels", "questions", "notes")
+    kept = ("verdict", "spearman", "held_out_rmse", "questions", "notes")
+    studies = list(progress.of_studies(settings))
     return Contents(
         template="study.html",
         name=", ".join(path.resolve().name for path in settings.input),
-        labels=fit["labels"],
+        labels=labels,
+        origin=origin,
+        is_under_way=bool(studies),
         runs=list(params),
         sections=[section for section in sections if section.items],
         values={
             "fit": fit,
             "titles": questions.TITLES,
+            "studies": studies,
+            "answer": first_screen.the_answer(fit, data),
             "task": first_screen.the_task([run.domain for run in folders]),
-            "seen": first_screen.what_was_seen(fit, data),
-            "sure": first_screen.how_sure(fit, data),
-            "troubled": len(health.troubled),
+            "scores": first_screen.the_scores(fit, data, not folders) if data else None,
+            "health": first_screen.the_health(fit, health),
+            "has_trouble": bool(health.troubled),
             "shown": best[-1].name if best else None,
             "puzzles": sample_puzzles(best[-1]) if best else [],
         },
-        result={key: fit.get(key) for key in kept},
+        result={key: fit.get(key) for key in kept} | {"labels": labels, "data_origin": origin},
         checkpoints=table_of(runs),
     )
 
@@ -103,6 +128,15 @@ def _best_of_each_size(data: FitData | None, folders: Sequence[RunFolders]) -> l
     return [by_name[run.name] for run in runs if run.name in best and run.name in by_name]
 
 
+def _from_losses_alone(
+    fit: FitResult, runs: Sequence[ScoredRun], palette: Palette
+) -> dict[str, list]:
+    if not runs:
+        return {}
+    law = fit_loss_law(*(column(runs, key) for key in ("params", "tokens", "val_loss")))
+    return {"Answer": [loss_law(runs, law, palette), *fit_tables.coefficients(fit)]}
+
+
 def _from_the_fit(
     settings: ReportSettings,
     fit: FitResult,
@@ -115,7 +149,7 @@ def _from_the_fit(
     drawn = FitPlots(fit, data, runs, palette)
     return {
         "Answer": [*drawn.headline()],
-        "Evidence": [*drawn.at_equal_compute(), *fit_tables.competitors(fit)],
+        "Evidence": [*drawn.evidence(), *fit_tables.competitors(fit)],
         "At equal loss": [*variants.section(fit, data)],
         "Scaling law": [
             *drawn.law(),
@@ -126,5 +160,5 @@ def _from_the_fit(
         "Budget": [*drawn.frontier()],
         "Test sets": [*drawn.test_sets()],
         "Arms": [*drawn.arms()],
-        "Runs": [*fit_tables.runs(fit), *fit_tables.other_scores(data.runs)],
+        "Runs": [*fit_tables.runs(fit, runs), *fit_tables.other_scores(runs)],
     }

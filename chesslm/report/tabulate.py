@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from chesslm.fit.wording import points
 from chesslm.report.figure import short
 
 
@@ -20,11 +21,11 @@ _STYLES: dict[str, Any] = {
     "count": short,
     "whole": "{:,}".format,
     "figures": "{:.3g}".format,
-    "number": "{:.4f}".format,
+    "number": "{:.3f}".format,
     "ratio": "{:.2f}".format,
     "percent": _percent,
-    "points": lambda share: f"{100 * share:.2f}",
-    "signed": lambda share: f"{100 * share:+.2f}",
+    "points": points,
+    "signed": lambda share: points(share, "+"),
     "finding": lambda is_shown: "yes" if is_shown else "not shown",
     "flag": lambda flag: "yes" if flag else "no",
 }
@@ -47,8 +48,6 @@ class Table:
     columns: dict[str, str]  # heading: style
     rows: list[list[Any]]  # a cell may be None, or an estimate with its interval
     is_wide: bool = False
-    # The page's words for a column, where they differ from its name in the CSV.
-    headings: dict[str, str] = field(default_factory=dict)
     if_empty: str = ""  # without this, a table that has no rows is left out
     units: dict[str, str] = field(default_factory=dict)  # of columns whose names have none
 
@@ -73,11 +72,8 @@ class Table:
 
     def _units_in_words(self) -> str:
         """The CSV has fractions where the page has percentages, so it says which they are."""
-        units = {
-            name: "fraction"
-            for name, style in self.columns.items()
-            if style in _SHARES and not name.endswith("(fraction)")
-        } | {name: unit for name, unit in self.units.items() if name in self.columns}
+        units = {name: "fraction" for name, style in self.columns.items() if style in _SHARES}
+        units |= {name: unit for name, unit in self.units.items() if name in self.columns}
         return "; ".join(f"{name}: {unit}" for name, unit in units.items())
 
 

@@ -1,4 +1,4 @@
-"""The page's terms. Each is marked wherever it appears, and explains itself there."""
+"""The page's terms. Each is marked once in a section, and explains itself there."""
 
 import re
 
@@ -38,7 +38,7 @@ _TERMS = {
         "fixed answer",
         "The one answer that scores best when it is given to every puzzle, without looking.",
     ),
-    "floor": ("floor", "What can be scored without looking at the puzzle. A model must beat it."),
+    "floor": ("floor", "The better of guessing and the best fixed answer. A model must beat it."),
     "FLOPs": ("FLOPs", "Floating-point operations, the measure of compute."),
     "gradient norm": ("gradient norm", "The size of the gradient that a training step follows."),
     "group": ("groups?", "All the rollouts of one puzzle in one step of RL."),
@@ -74,7 +74,14 @@ _TERMS = {
         "How badly a model predicts the next token. Lower is better. Pretraining loss is measured "
         "when pretraining ends, on data that the model never trained on.",
     ),
-    "probe": ("probes?", "A run that is left out of the fit on purpose, to test its prediction."),
+    "probe": (
+        "(?<!board )probes?",
+        "A run that is left out of the fit on purpose, to test its prediction.",
+    ),
+    "random check": (
+        "random check",
+        "A random legal move that gives check, if there is one. It uses the rules, but no model.",
+    ),
     "rank correlation": (
         "rank correlation",
         "How alike two orderings of the runs are (Spearman's). At −1, lower loss always goes with "
@@ -137,22 +144,27 @@ class Glossary:
 
     def __init__(self) -> None:
         self._used: set[str] = set()
+        self._in_section: set[str] = set()
+
+    def begin_section(self) -> str:
+        self._in_section = set()
+        return ""  # for the template to write
 
     def explain(self, text: str) -> Markup:
-        """The text as HTML, with the first use of each term marked."""
-        html, done, seen = Markup(), 0, set()
+        """The text as HTML, with each term marked that is new to the section."""
+        html, done = Markup(), 0
         for name, match in _found_in(text):
-            if name not in seen:
-                seen.add(name)
+            if name not in self._in_section:
+                self._in_section.add(name)
                 html += text[done : match.start()] + _MARKED.format(name, match[0])
                 done = match.end()
-        self._used |= seen
+        self._used |= self._in_section
         return html + text[done:]
 
-    def new_in(self, text: str) -> list[str]:
-        """The terms of a text that cannot be marked, such as a plot's, that are new to the page."""
-        found = {name: match[0] for name, match in _found_in(text)}
-        return [word for name, word in found.items() if name not in self._used]
+    def list_only(self, text: str) -> str:
+        """For a text that is not marked, such as a plot's: its terms are still listed."""
+        self._used |= {name for name, _ in _found_in(text)}
+        return ""
 
     def meanings(self) -> dict[str, str]:
         return {name: meaning for name, (_, meaning) in _TERMS.items() if name in self._used}

@@ -7,7 +7,7 @@ from chesslm.report.contents import Contents
 from chesslm.report.interactive import to_plotly
 from chesslm.report.plots import LOSS
 from chesslm.report.settings import ReportSettings
-from chesslm.store.tracking import Tracker
+from chesslm.store.tracking import Tracker, as_table
 
 logger = logging.getLogger(__name__)
 
@@ -32,10 +32,7 @@ def _media(contents: Contents) -> dict[str, Any]:
     import wandb
     from plotly import graph_objects
 
-    rows = contents.checkpoints
-    columns: list[Any] = list({key: None for row in rows for key in row})
-    table = wandb.Table(columns, [[row.get(key) for key in columns] for row in rows])
-    return {"runs": table} | {
+    return {"runs": as_table(contents.checkpoints)} | {
         f"plots/{figure.name}": wandb.Plotly(graph_objects.Figure(to_plotly(figure)))
         for figure in contents.figures
         if figure.x == LOSS or figure.name == "rl-flops"

@@ -1,4 +1,6 @@
 import shutil
+import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -33,3 +35,19 @@ def open_page():
 @pytest.fixture
 def no_exports(monkeypatch):
     monkeypatch.setattr("chesslm.report.page.export", export_nothing)
+
+
+@pytest.fixture
+def watch(chesslm, monkeypatch, no_exports):
+    """Run `report watch=true`. Each of its pauses runs `meanwhile` to its next yield."""
+
+    def run(meanwhile, **keys):
+        def pause(seconds):
+            if next(meanwhile, "ended") == "ended":
+                raise KeyboardInterrupt
+
+        clock = SimpleNamespace(sleep=pause, monotonic=time.monotonic, time=time.time)
+        monkeypatch.setattr("chesslm.store.watching.time", clock)
+        chesslm("report", watch=True, **keys)
+
+    return run

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from chesslm.domains.chess.rules.tokens import from_text
 from chesslm.model.sizes import SIZES
 from chesslm.store.migrate import FORMAT_VERSION
-from chesslm.train.rl.trouble import trouble_in
+from chesslm.train.rl.trouble import TroubleWatch
 from chesslm.utils.files import write_json
 from tests.fit.planted import true_level, true_loss
 
@@ -35,7 +35,7 @@ class Study:
         self.rng = np.random.default_rng(0)
         self.write("", "study")
         (path / "config.yaml").write_text("task: chess\n")
-        self.write("puzzles", "puzzles", {})
+        self.write("puzzles", "puzzles", {"synthetic": True})
         rows = [
             {"id": name, "source": "mined", "rating": None, "themes": "mateIn1", "game": 0}
             | {"history": from_text(history), "solution": from_text(solution)}
@@ -52,6 +52,7 @@ class Study:
         # Each size has a seed of its own, so that no two share an order of data.
         manifest["seed"] = list(SIZES).index(keys["model"]) if "model" in keys else 0
         (folder / "manifest.json").write_text(json.dumps(manifest))
+        (folder / "config.yaml").write_text(json.dumps(keys | {"step": None}))
         (folder / "metrics.jsonl").write_text("".join(json.dumps(each) + "\n" for each in metrics))
         if result is not None:
             (folder / "result.json").write_text(json.dumps(result))
@@ -77,12 +78,12 @@ class Study:
         level = true_level(loss)
         curve = [self.scores(step, params, level, collapsed and step > 0) for step in STEPS]
         log = [self.step(s, level, collapsed and s > 10) for s in range(1, STEPS[-1] + 1)]
-        result = {"curve": curve, "trouble": trouble_in(log[-20:], None)}
-        self.write(nodes["rl"], "rl", result if finished else None, log, init=nodes["sft"])
+        result = {"curve": curve, "trouble": TroubleWatch(log).trouble} if finished else None
+        self.write(nodes["rl"], "rl", result, log, init=nodes["sft"], steps=STEPS[-1])
         scores = {"curve": curve, "samples": 4, "split": "val", "synthetic": True}
         scores["may_be_contaminated"] = False
         scored = scores if finished else None
-        self.write(nodes["eval"], "eval", scored, after=["puzzles"], init=nodes["rl"])
+        self.write(nodes["eval"], "eval", scored, after=["puzzles", nodes["rl"]], init=nodes["rl"])
         lines = [self.attempt(step, puzzle) for step in STEPS for puzzle in PUZZLES]
         (self.path / nodes["eval"] / "scores.jsonl").write_text("".join(lines))
         run = {"run": name, "trunk": size, "seed": 0, "arm": arm, "probe": probe, "nodes": nodes}
@@ -99,11 +100,13 @@ class Study:
         noise = self.rng.normal(1, 0.03)
         line = {"step": step, "entropy": (1 - level * step / 40) * noise, "kl": level * step / 100}
         line |= {"truncated_rate": 0.00065, "response_tokens": 14 * noise}
+        line |= {"steps": 100, "seconds": 2.0}
         if is_collapsed:
             rates = {"no_advantage_share": 1.0, "malformed_rate": 0.9, "illegal_rate": 0.08}
-            return line | rates | {"reward": 0.0}
+            return line | rates | {"reward": 0.0, "solved_rate": 0.0}
         rates = {"no_advantage_share": 0.9 - level * noise, "illegal_rate": 0.7 - level * noise}
-        return line | rates | {"malformed_rate": 0.01, "reward": level * (0.5 + step / 80) * noise}
+        solved = level * (0.5 + step / 80) * noise
+        return line | rates | {"malformed_rate": 0.01, "reward": solved, "solved_rate": solved}
 
     def scores(self, step, params, level, is_collapsed=False):
         def rates(accuracy):
@@ -115,6 +118,12 @@ class Study:
         accuracy *= not is_collapsed
         mined = rates(accuracy) | {
             "chance": 0.03,
+            "random_check": 0.06,
+            "illegal_rate": 0.5 - self.rng.normal(accuracy, 0.03),
+            "malformed_rate": 0.01,
+            "truncated_rate": 0.0,
+            "trace_truth": 0.5 + step / 100,
+            "trace_truth_ci": [0.45 + step / 100, 0.55 + step / 100],
             "by_theme": {"mateIn1": rates(accuracy)},
         }
         bins = {"B1": rates(accuracy / 2), "B2": rates(accuracy / 4)}

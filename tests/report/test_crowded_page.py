@@ -33,6 +33,7 @@ def test_health_begins_with_the_collapsed_run_and_why(page):
     assert [row[:2] for row in rows] == [
         ["collapsed", "No reward signal"],
         ["collapsed", "Lost its format"],
+        ["collapsed", "Solving less"],
     ]
     assert "90% of responses were malformed" in rows[1][2]
     (cross,) = [t for t in traces(page, "health-malformed_rate") if t["name"] == "in trouble"]
@@ -97,6 +98,14 @@ def test_on_a_dark_phone_plots_can_be_read_and_scrolled_past(page):
     assert page.evaluate("document.documentElement.scrollWidth") == 390
     assert not page.locator(".modebar-btn").count()
     assert "more columns" in page.inner_text("#table-runs .cue")
+    lines_of_each_name = page.evaluate(
+        """[...document.querySelectorAll("#table-runs td:first-child")].map((cell) => {
+             const range = document.createRange();
+             range.selectNodeContents(cell);
+             return range.getClientRects().length;
+           })"""
+    )
+    assert set(lines_of_each_name) == {1}
 
     x, y = place_of(page, "accuracy", 1.5, 10)
     top, touch = page.evaluate("scrollY"), page.context.new_cdp_session(page)

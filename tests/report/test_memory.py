@@ -8,7 +8,7 @@ from chesslm.report.plots import Palette
 
 def test_only_one_runs_log_is_held_at_a_time(tmp_path):
     line = {f"metric {i}": 0.5 for i in range(15)} | {"reward": 0.5, "entropy": 1.0}
-    log = "".join(json.dumps(line | {"step": step}) + "\n" for step in range(500))
+    log = "".join(json.dumps(line | {"step": step}) + "\n" for step in range(1, 500))
     (tmp_path / "metrics.jsonl").write_text(log)
 
     def peak_bytes(count):

@@ -2,7 +2,6 @@ import base64
 import html
 import json
 import os
-import re
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -10,11 +9,12 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+from chesslm import load_study
 from chesslm.store import index
 from chesslm.utils.files import read_json
 from tests.fit.planted import World, write_csv
 from tests.report.made_up import Study
-from tests.report.reading import point_at, table, traces
+from tests.report.reading import ALL_DRAWN, point_at, table, traces
 
 MARKUP = '=1+1 </script><img src=x onerror="window.ran=1"> $a_$ é'
 
@@ -42,34 +42,78 @@ def page(study, open_page):
     return open_page(study / "report")
 
 
-def test_the_first_screen_has_the_answers_the_labels_and_both_plots(page):
-    assert page.inner_text("#verdict") == "predicts"
-    assert page.inner_text("#question-level .answer") == "yes"
-    assert page.locator(".questions article").count() == 3
+def test_the_first_screen_has_one_answer_the_labels_and_both_plots(page):
+    assert page.locator("#answer .answer").all_inner_texts() == ["Yes, in these runs."]
+    assert page.inner_text("#evidence #verdict") == "predicts"
     labels = page.locator("nav .label").all_inner_texts()
     assert labels == ["synthetic data", "validation puzzles", "unfinished"]
-    for name in ("accuracy", "gain"):
-        box = page.locator(f"#plot-{name}").bounding_box()
+    plots = page.locator("#answer div.plot").all()
+    assert len(plots) == 2
+    for plot in plots:
+        box = plot.bounding_box()
         assert box["y"] + box["height"] <= 768
-        assert page.locator(f"#plot-{name} .js-fill").count() == 1  # the band
+        assert plot.locator(".js-fill").count() == 1  # the band
     assert "live" in page.inner_text("#notes")
 
 
-def test_the_first_screen_says_what_was_seen_and_explains_its_terms(page, study):
-    assert "chess puzzles" in page.inner_text("#task")
-    finals = [float(row["After RL"]) for row in table(study / "report", "runs")]
-    assert f"9 runs of the arm main was {min(finals):.1%} to {max(finals):.1%}" in (
-        page.inner_text("#seen")
+def test_the_first_screen_has_the_task_the_scores_and_the_strongest_baseline(page, study):
+    assert "chess puzzles" in page.inner_text("#task") and "synthetic" in page.inner_text("#origin")
+    fitted = [row for row in table(study / "report", "runs") if row["Slope"]]
+    finals = np.array([float(row["After RL"]) for row in fitted])
+    scores = page.inner_text("#scores")
+    assert f"9 runs of the arm main was {min(finals):.1%} to {max(finals):.1%}" in scores
+    assert f"a random check, scores 6.0%. {sum(finals > 0.06)} runs beat it." in scores
+    assert page.inner_text("#health-in-brief").endswith("No run is in trouble. 1 run unfinished.")
+
+
+def test_a_term_is_marked_once_a_section_and_explains_itself(page):
+    marked = page.evaluate(
+        """[...document.querySelectorAll("section")].map((section) =>
+             [...section.querySelectorAll(".term")].map((term) => term.dataset.term))"""
     )
-    average, loss = (
-        100 * float(row["Run held out"]) for row in table(study / "report", "rivals")[:2]
-    )
-    errors = re.findall(r" by (\d+\.\d+)", page.inner_text("#answer"))
-    assert errors == [f"{loss:.2f}", f"{average:.2f}"]  # the one held-out error, and its baseline
-    marked = page.locator("#answer [data-term=trunk]")
-    assert marked.count() == page.inner_text("#answer").lower().count("trunk") > 0
-    page.locator("#sure [data-term='held out']").hover()
+    assert all(len(set(terms)) == len(terms) for terms in marked)
+    assert sum("pretraining loss" in terms for terms in marked) > 3
+    page.locator("#question-level [data-term='held out']").hover()
     assert "Left out of a fit" in page.inner_text("#tooltip")
+
+
+def test_another_arms_run_has_a_row_and_a_table_sorts_by_keyboard(page):
+    assert "<b>shuffled</b>" in page.inner_text("#table-runs tr[data-run=control]")
+    page.locator("#table-runs th", has_text="Tokens").focus()
+    page.keyboard.press("Enter")
+    page.keyboard.press("Space")
+    assert page.locator("#table-runs tbody tr").first.get_attribute("data-run") == "1m-6M"
+
+
+def test_back_finds_the_same_run_picked_out(page, study):
+    page.click("#table-runs tr[data-run=control]")
+    page.click("nav a[href='#health']")
+    page.goto((study / "report/figures/gain.svg").as_uri())
+    page.go_back()
+    page.wait_for_function(ALL_DRAWN, polling=200)
+    assert page.input_value("#chooser select") == "control"
+    page.keyboard.press("Escape")
+
+
+def test_a_studys_rows_have_the_baselines_and_the_competing_scores(tmp_path):
+    study = Study(tmp_path)
+    for tokens in (1e6, 2e6, 4e6):
+        study.add("100k", tokens)
+    before, after = {"before": {"probe_accuracy": 0.6}}, {"after": {"probe_accuracy": 0.7}}
+    study.write("analyze/0", "analyze", before | after, init="rl/0", analysis="board")
+    study.write("analyze/1", "analyze", after, init="rl/1", analysis="board")
+    study.write_graph()
+    rows = [row for row in load_study(tmp_path) if row["step"] == 0]
+    assert [row.get("probe_accuracy") for row in rows] == [0.6, 0.7, None]
+    scored = read_json(tmp_path / "eval/0/result.json")["curve"][0]["by_source"]["mined"]
+    assert rows[0]["legal_rate"] == pytest.approx(0.99 - scored["illegal_rate"])
+    assert (rows[0]["chance"], rows[0]["random_check"]) == (0.03, 0.06)
+
+
+def test_trace_truth_is_shown_before_and_after_rl(study):
+    row = table(study / "report", "trace-truth")[0]
+    shown = [float(row[key]) for key in ("Before RL", "After RL", "After RL low")]
+    assert shown == pytest.approx([0.5, 0.9, 0.85])
 
 
 def test_few_runs_each_have_a_line_of_their_own(page):
@@ -95,6 +139,7 @@ def test_zooming_a_log_axis_keeps_ticks_in_view(page):
     reset.wait_for()
     zoomed = [float(text) for text in ticks.all_text_contents()]
     assert len(zoomed) >= 3 and all(3.2e12 < tick < 4.5e12 for tick in zoomed)
+    assert "without your zoom" in page.inner_text("#figure-rl-flops .export-note:visible")
     reset.click()
     reset.wait_for(state="hidden")
     assert "1e13" in ticks.all_text_contents()
@@ -109,7 +154,8 @@ def test_categories_are_bars_and_hollow_marks_have_a_key(page, study):
 
 def test_exported_numbers_say_their_units(study):
     health = table(study / "report", "health")[0]
-    assert float(health["Truncated rollouts (fraction)"]) == pytest.approx(0.00065)
+    assert float(health["Truncated rollouts"]) == pytest.approx(0.00065)
+    assert "Truncated rollouts: fraction" in health["Units"]
     assert "After RL: fraction" in table(study / "report", "runs")[0]["Units"]
 
 
@@ -211,7 +257,8 @@ def test_studies_are_set_side_by_side_and_never_pooled(chesslm, tmp_path):
         study.add("100k", 1e6)
         study.add("100k", 2e6 if name != "b" else 3e6)
     chesslm("report", input=f"[{tmp_path}/a,{tmp_path}/b,{tmp_path}/c]", out=tmp_path / "out")
-    assert [row["Run"] for row in table(tmp_path / "out", "runs")] == ["a/100k-1M", "a/100k-2M"]
+    fitted = [row["Run"] for row in table(tmp_path / "out", "runs") if row["Slope"]]
+    assert fitted == ["a/100k-1M", "a/100k-2M"]
     assert [row["Arm"] for row in table(tmp_path / "out", "arms")] == ["b/main", "c/main"]
     assert table(tmp_path / "out", "arms")[0]["Pairs"] == "1"
     page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
@@ -219,10 +266,10 @@ def test_studies_are_set_side_by_side_and_never_pooled(chesslm, tmp_path):
 
 
 @pytest.mark.usefixtures("no_exports")
-def test_variants_trouble_and_the_fixed_answer_are_shown(chesslm, open_page, tmp_path, capsys):
+def test_variants_sizes_trouble_and_the_baseline_are_shown(chesslm, open_page, tmp_path, capsys):
     rng, rows = np.random.default_rng(0), []
     for variant, gain in (("adam", 0), (MARKUP, 0.1)):
-        for row in World(seeds=(3,), budgets=(2e6, 4e6), flops=(1e14,)).rows(rng):
+        for row in World(seeds=(3, 1), budgets=(2e6, 4e6), flops=(1e14,)).rows(rng):
             row |= {key: row[key] + variant for key in ("run", "trunk", "data_order")}
             row |= {"variant": variant, "accuracy": row["accuracy"] + gain, "chance": 0.02}
             rows.append(row | {"fixed_answer": 0.04, "legal_move_accuracy": 0.3})
@@ -236,14 +283,25 @@ def test_variants_trouble_and_the_fixed_answer_are_shown(chesslm, open_page, tmp
     assert "±3 points" in page.inner_text("#question-loss_is_enough")  # the fit's own margin
     assert MARKUP in page.inner_text("#figure-accuracy .legend")
     drawn = {trace.get("name"): trace for trace in traces(page, "accuracy")}
-    assert drawn["best fixed answer"]["y"] == [4, 4] and "chance" not in drawn
+    assert drawn["the best fixed answer"]["y"] == [4, 4] and "guessing" not in drawn
     assert drawn["in trouble"]["text"] == [rows[0]["run"]]
     assert "runs in trouble" in page.inner_text("nav")
     assert rows[0]["run"] in page.inner_text("#notes")
     assert "uses the rules" in page.inner_text("#table-other-scores")
-    (effect,) = table(tmp_path / "out", "equal-loss")
+    effect = table(tmp_path / "out", "equal-loss")[0]
     assert float(effect["Difference low"]) < 0.1 < float(effect["Difference high"])
     assert page.evaluate("window.ran") is None
+
+    def shown_after_hiding(group):
+        entry = page.locator(f"#figure-accuracy [data-group='{group}'][aria-pressed=true]")
+        entry.click()
+        entry.wait_for(state="detached")
+        visible = [trace for trace in traces(page, "accuracy") if trace["visible"]]
+        return {html.unescape(name) for trace in visible for name in trace.get("text", [])}
+
+    # The run in trouble is of this size, and its cross goes with it.
+    assert shown_after_hiding("100k params") == {r["run"] for r in rows if r["params"] == 3e5}
+    assert shown_after_hiding("adam") == {f"300k-{n}M-s0{MARKUP}" for n in (2, 4)}
 
 
 @pytest.fixture

@@ -6,11 +6,13 @@ import tarfile
 from pathlib import Path
 
 import pytest
+import yaml
 
 from chesslm.store.locks import locked
+from chesslm.train.history import RunHistory, smoothed
 from chesslm.utils.errors import UserError
 from chesslm.utils.files import read_jsonl
-from tests.report.reading import table, traces
+from tests.report.reading import ALL_DRAWN, table, traces
 
 pytestmark = pytest.mark.usefixtures("no_exports")
 
@@ -50,17 +52,53 @@ def test_every_stage_has_a_report_and_is_shown(
     assert status in result["runs"][0]["status"] and status in shown(stored / name)
 
 
-def test_an_rl_run_shows_its_log_and_its_rollouts_on_a_board(chesslm, open_page, stored, tmp_path):
-    chesslm("report", input=stored / "rl", out=tmp_path)
-    page, last = open_page(tmp_path), read_jsonl(stored / "rl/metrics.jsonl")[-1]
-    assert traces(page, "rl-reward")[0]["y"] == pytest.approx([last["reward"]], rel=1e-5)
-    saved = read_jsonl(stored / "rl/rollouts.jsonl")
+def write_jsonl(path, lines):
+    path.write_text("".join(json.dumps(line) + "\n" for line in lines))
+
+
+@pytest.fixture
+def unfinished(stored, tmp_path):
+    run = shutil.copytree(stored / "rl", tmp_path / "run")
+    for name in ("result.json", "model.json", "model.safetensors"):
+        (run / name).unlink()
+    return run
+
+
+def test_an_rl_run_shows_its_log_and_its_rollouts_and_keeps_those_being_read(
+    watch, open_page, unfinished, tmp_path
+):
+    saved = read_jsonl(unfinished / "rollouts.jsonl")
+    last = read_jsonl(unfinished / "metrics.jsonl")[-1]
+
+    def reach(step):
+        steps = range(1, step + 1)
+        write_jsonl(unfinished / "metrics.jsonl", [last | {"step": s} for s in steps])
+        write_jsonl(unfinished / "rollouts.jsonl", [x | {"step": s} for s in steps for x in saved])
+
+    def meanwhile():
+        page = open_page(tmp_path / "out")
+        assert_shows(page, last, saved)
+        card = page.locator("#saved-0-2 .puzzle").first
+        card.evaluate("card => scrollBy(0, card.getBoundingClientRect().top - 150)")
+        reach(7)  # the new page has only steps 1, 4 and 7 of its own
+        yield
+        page.locator("#saved-0-7").wait_for()
+        page.wait_for_function(ALL_DRAWN)
+        assert card.is_visible() and card.bounding_box()["y"] == pytest.approx(150, abs=2)
+        page.close()
+
+    reach(2)
+    watch(meanwhile(), input=unfinished, out=tmp_path / "out")
+
+
+def assert_shows(page, last, saved):
+    assert traces(page, "rl-reward")[0]["y"][-1] == pytest.approx(last["reward"], rel=1e-5)
     first = [line for line in saved if line["id"] == saved[0]["id"]]
     card = page.locator("#rollouts .puzzle").first
     headings = [text.replace("−", "-").split() for text in card.locator("h4").all_inner_texts()]
     rewards = sorted((line["reward"] for line in first), reverse=True)
     assert [float(words[1]) for words in headings] == pytest.approx(rewards, rel=1e-2)
-    assert card.locator("img").count() == len(first) and "Solution" in card.inner_text()
+    assert card.locator("img").count() == len(first)
 
 
 def test_a_run_without_its_puzzles_still_has_the_same_board(shown, stored, tmp_path):
@@ -71,10 +109,36 @@ def test_a_run_without_its_puzzles_still_has_the_same_board(shown, stored, tmp_p
     assert "1  K . . . . . R ." in here and "reward -0.06" not in shown(moved, summary=True)
 
 
-def test_an_unfinished_run_is_running_collapsed_or_failed(chesslm, shown, stored, tmp_path):
-    run = shutil.copytree(stored / "rl", tmp_path / "run")
-    for name in ("result.json", "model.json", "model.safetensors"):
-        (run / name).unlink()
+def test_a_rewards_parts_and_trace_truth_are_drawn_and_shown_apart(
+    chesslm, shown, unfinished, tmp_path
+):
+    line = read_jsonl(unfinished / "metrics.jsonl")[-1]
+    line |= {"reward/../a b": 0.25, "val/trace_truth": 0.5, "kl": -1.234567e-105}
+    write_jsonl(unfinished / "metrics.jsonl", [line])
+    figures = chesslm("report", input=unfinished, out=tmp_path / "out")["figures"]
+    assert "rl-val-trace_truth" in figures
+    assert figures[figures.index("rl-reward") + 1] == "rl-reward-2e2e-a20b"
+    words = " ".join(shown(unfinished, summary=True).split())
+    for row in ("Reward: ../a b 0.25 0.25", "truth 50.0% 50.0%", "start -1.23e-105 -1.23e-105"):
+        assert row in words
+
+
+def test_a_cooldown_is_drawn_with_its_trunk(stored):
+    run = RunHistory(stored / "chess/pretrain/100k-2k-s0")
+    logs = [*stored.glob("chess/trunk/*/metrics.jsonl"), run.folder / "metrics.jsonl"]
+    logged = [[line["tokens"], line["loss"]] for log in logs for line in read_jsonl(log)]
+    assert len(logs) == 2 and run.curve(run.metrics()[0]).tolist() == logged
+
+
+@pytest.mark.parametrize("steps", [201, 300, 399])
+def test_smoothing_is_even_and_reaches_both_ends(steps):
+    lines = [{"step": step, "loss": (-1) ** step} for step in range(steps)]
+    x, y = smoothed(lines, "step", "loss", 200).T
+    assert not y.any() and (x[0], x[-1]) == (0.5, steps - 1.5)
+
+
+def test_an_unfinished_run_is_running_collapsed_or_failed(chesslm, shown, unfinished, tmp_path):
+    run = unfinished
     line = read_jsonl(run / "metrics.jsonl")[-1] | {"steps": 50}
     log = "".join(json.dumps(line | {"step": step}) + "\n" for step in range(1, 13))
     (run / "metrics.jsonl").write_text(log + '{"step": 13, "rew')
@@ -88,11 +152,15 @@ def test_an_unfinished_run_is_running_collapsed_or_failed(chesslm, shown, stored
     assert "Out of memory." in [row["Why"] for row in table(tmp_path / "out", "trouble")]
 
 
-def test_runs_side_by_side_list_the_keys_that_differ(chesslm, stored, tmp_path):
-    runs = [f"'{stored}/chess/sft/100k-2k-s0+sft.lr={lr}'" for lr in (0.001, 0.002)]
-    chesslm("report", input=f"[{','.join(runs)}]", out=tmp_path)
-    rows = table(tmp_path, "settings")
-    assert [row["lr"] for row in rows] == ["0.001", "0.002"] and "seed" not in rows[0]
+def test_runs_side_by_side_are_named_by_their_difference(chesslm, stored, tmp_path):
+    for name, lr in (("a", 0.001), ("b", 0.002)):
+        run = shutil.copytree(stored / f"chess/sft/100k-2k-s0+sft.lr={lr}", tmp_path / name)
+        config = yaml.safe_load((run / "config.yaml").read_text())
+        (run / "config.yaml").write_text(yaml.safe_dump(config | {"init": f"moved/to/{name}"}))
+    chesslm("report", input=f"[{tmp_path}/a,{tmp_path}/b]", out=tmp_path / "out")
+    rows = table(tmp_path / "out", "settings")
+    assert [(row["Run"], row["Folder"]) for row in rows] == [("lr=0.001", "a"), ("lr=0.002", "b")]
+    assert 'data-group="lr=0.002"' in (tmp_path / "out/report.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(

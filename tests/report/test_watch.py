@@ -1,28 +1,13 @@
+import html
 import json
-import time
-from types import SimpleNamespace
+import re
 
 import pytest
 
+from chesslm.store.locks import locked
 from chesslm.utils.errors import UserError
 from tests.report.made_up import Study
-from tests.report.reading import ALL_DRAWN, traces
-
-
-@pytest.fixture
-def watch(chesslm, monkeypatch, no_exports):
-    """Run `report watch=true`. Each of its pauses runs `meanwhile` to its next yield."""
-
-    def run(meanwhile, **keys):
-        def pause(seconds):
-            if next(meanwhile, "ended") == "ended":
-                raise KeyboardInterrupt
-
-        clock = SimpleNamespace(sleep=pause, monotonic=time.monotonic)
-        monkeypatch.setattr("chesslm.store.watching.time", clock)
-        chesslm("report", watch=True, **keys)
-
-    return run
+from tests.report.reading import ALL_DRAWN, table, traces
 
 
 @pytest.fixture
@@ -33,10 +18,15 @@ def study(tmp_path):
     return study
 
 
-def test_an_open_page_follows_a_study_and_keeps_its_place(watch, study, open_page, tmp_path):
+def test_an_open_page_follows_a_study_keeps_its_place_and_goes_stale(
+    watch, study, open_page, tmp_path
+):
+    pages = []
+
     def meanwhile():
-        page = open_page(tmp_path / "out")
+        pages.append(page := open_page(tmp_path / "out"))
         assert "No run has finished" in page.inner_text("#answer")
+        assert page.locator("nav .label").first.inner_text() == "synthetic data"
         page.click("#table-health tr[data-run='300k-1M']")
         page.click("#figure-health-kl [data-group='100k-1M']")
         card = page.locator("#figure-health-kl")
@@ -50,7 +40,41 @@ def test_an_open_page_follows_a_study_and_keeps_its_place(watch, study, open_pag
         assert card.locator("[data-chosen]").get_attribute("data-chosen") == "300k-1M"
         shown = {trace["name"]: trace["visible"] for trace in traces(page, "health-kl")}
         assert shown == {"100k-1M": False, "300k-1M": True, "1m-1M": True}
-        page.close()
+        assert page.locator("#stale").is_hidden()
+
+    watch(meanwhile(), input=study.path, out=tmp_path / "out")
+    assert "This page is stale" in pages[0].inner_text("#stale:visible")
+    pages[0].close()
+
+
+def test_the_page_has_what_status_prints_as_a_node_and_then_the_study_dies(
+    watch, chesslm, study, tmp_path, capsys
+):
+    def status():
+        """The page's, once it is known to hold every line of the command's."""
+        page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
+        section = re.search(r'<section id="status">.*?</section>', page, re.DOTALL)[0]
+        text = " ".join(html.unescape(re.sub("<[^>]*>", "", section)).split())
+        capsys.readouterr()
+        chesslm("status", input=study.path)
+        for line in capsys.readouterr().out.splitlines():
+            parts = line.split(", ") if line[0].isdigit() else [line]
+            assert all(" ".join(part.split()) in text for part in parts)
+        return text
+
+    def meanwhile():
+        with locked(study.path, 0):
+            with locked(study.path / "rl/0", 0):
+                yield
+                assert "running rl/0 step 40 of 100" in status() and "left: 0:02:00" in status()
+            (study.path / "rl/0/failure.txt").write_text("killed by signal 9")
+            yield
+            assert "failed rl/0 killed by signal 9" in status() and "1 blocked" in status()
+            assert "not running" not in status()
+        yield
+        assert "The study is not running" in status()
+        page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
+        assert "1 run failed. 1 run unfinished." in page  # of two runs
 
     watch(meanwhile(), input=study.path, out=tmp_path / "out")
 
@@ -69,7 +93,7 @@ def test_the_page_is_rewritten_for_a_new_step_and_outlasts_a_bad_moment(watch, s
         with (study.path / "rl/0/metrics.jsonl").open("a") as log:
             log.write(json.dumps(study.step(41, 0.1, False)) + '\n{"step": 42, "rew')
         yield
-        assert "100k-1M,41," in (tmp_path / "out/tables/health.csv").read_text()
+        assert table(tmp_path / "out", "health")[0]["Step"] == "41"
 
     watch(meanwhile(), input=study.path, out=tmp_path / "out")
 

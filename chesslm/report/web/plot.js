@@ -18,7 +18,7 @@ class Plot {
 
   async draw() {
     const { data, layout } = inTheme(this.figure);
-    for (const trace of data) trace.visible = !this.view.hidden.includes(plainText(trace.legendgroup));
+    hideSeries(data, this.view.hidden);
     for (const [name, range] of Object.entries(this.view.ranges)) {
       Object.assign(layout[name], { range: [...range], autorange: false });
       if (layout[name].type === "log") {
@@ -38,7 +38,9 @@ class Plot {
   }
 
   showView() {
-    this.card.querySelector(".reset").hidden = !Object.keys(this.view.ranges).length;
+    const isZoomed = Object.keys(this.view.ranges).length > 0;
+    this.card.querySelector(".reset").hidden = !isZoomed;
+    this.card.querySelector(".export-note").hidden = !isZoomed && !this.view.hidden.length;
     for (const entry of this.card.querySelectorAll("[data-group]")) {
       entry.setAttribute("aria-pressed", !this.view.hidden.includes(entry.dataset.group));
     }
@@ -132,6 +134,19 @@ class Plot {
     if (mark) showTooltip(describeMark(this.element, mark), event.clientX, event.clientY);
     else hideTooltip();
   }
+}
+
+// A series goes with its colour's entry in the legend or its shape's, and a cross with its run.
+function hideSeries(traces, hidden) {
+  for (const trace of traces) {
+    const groups = [trace.legendgroup, trace.meta?.kind ?? ""];
+    trace.visible = !groups.some((group) => hidden.includes(plainText(group)));
+  }
+  const crosses = traces.find((trace) => trace.marker?.symbol === "x-thin");
+  if (!crosses) return;
+  const shown = new Set(traces.flatMap((trace) => (trace.visible && trace !== crosses && trace.text) || []));
+  const isKept = crosses.text.map((name) => shown.has(name));
+  for (const key of ["x", "y", "text"]) crosses[key] = crosses[key].filter((_, i) => isKept[i]);
 }
 
 // One at a time, always the nearest to the screen, so that a long page answers at once.

@@ -1,59 +1,46 @@
-// For `watch=true`: reload when the file has been rewritten, and put the reader back in place.
+// A page of work under way: reloading when its file is rewritten, and saying when it is stale.
 
 const POLL_MILLISECONDS = 1500;
 const QUIET_MILLISECONDS = 1000;
+const FIRST_SIGN_MILLISECONDS = 20_000;
 
-// What the reader was doing before this reload. A history entry outlives one, even from a file.
-const saved = history.state?.report ?? { views: {}, opened: {}, run: null, landmarks: [] };
-
-// The cards and sections nearest to the top of the screen. The page may grow above them.
-function findLandmarks() {
-  return [...document.querySelectorAll("main section[id], main figure[id]")]
-    .filter((element) => element.offsetHeight && !element.closest("details:not([open])"))
-    .map((element) => ({ id: element.id, top: element.getBoundingClientRect().top }))
-    .sort((one, other) => Math.abs(one.top) - Math.abs(other.top))
-    .slice(0, 5);
-}
-
-function reloadInPlace(cards) {
-  const details = [...document.querySelectorAll("details[id]")];
-  const report = {
-    views: Object.fromEntries(cards.map(({ card, view }) => [card.id, view])),
-    opened: Object.fromEntries(details.map(({ id, open }) => [id, open])),
-    run: chosenRun,
-    landmarks: scrollY ? findLandmarks() : [],
-    awaited: window.latestReport,
-  };
-  history.scrollRestoration = "manual";
-  // Without its #section, to which the browser would jump back.
-  history.replaceState({ report }, "", location.href.split("#")[0]);
-  location.reload();
-}
-
-function restorePlace() {
-  for (const [id, open] of Object.entries(saved.opened)) {
-    document.getElementById(id)?.toggleAttribute("open", open);
-  }
-  chooseRun(saved.run);
-  const landmark = saved.landmarks.find(({ id }) => document.getElementById(id));
-  if (landmark) {
-    scrollBy(0, document.getElementById(landmark.id).getBoundingClientRect().top - landmark.top);
-  }
-  if (history.state?.report) {
-    history.replaceState(null, "");
-    // Any sooner, and the browser would go back to its own offset, whatever has grown above it.
-    addEventListener("load", () => setTimeout(() => (history.scrollRestoration = "auto")));
-  }
+function timeOf(milliseconds) {
+  return new Date(milliseconds).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
 }
 
 // A page that was opened from a file may not fetch another file, but it may run one as a script.
-function readLatestVersion() {
+function runScript(path) {
   return new Promise((resolve) => {
     const script = document.createElement("script");
-    script.src = `version.js?${Date.now()}`;
+    script.src = `${path}?${Date.now()}`;
     script.onload = script.onerror = () => resolve(script.remove());
     document.head.append(script);
   });
+}
+
+// The watcher leaves a sign of life after each look, with how soon the next will come.
+class Freshness {
+  lastSign = null;
+  heardAt = page.writtenAt;
+
+  async check() {
+    await runScript("state/watcher.js");
+    const sign = window.watcher;
+    if (sign && sign.at !== this.lastSign?.at) {
+      // A sign that is seen to arrive is timed by this clock, since the watcher's may differ.
+      this.heardAt = this.lastSign ? Date.now() : Math.max(sign.at, page.writtenAt);
+      this.lastSign = sign;
+    }
+    const isStale = Date.now() >= this.heardAt + (sign?.nextWithin ?? FIRST_SIGN_MILLISECONDS);
+    const warning = document.getElementById("stale");
+    warning.textContent = isStale
+      ? `This page is stale: nothing has kept it up to date since ${timeOf(this.heardAt)}. ` +
+        "What it calls running may have ended. Start chesslm report watch=true again."
+      : "";
+    warning.hidden = !isStale;
+    document.getElementById("written").textContent =
+      `${isStale ? "Updated" : "Live, updated"} ${timeOf(page.writtenAt)}`;
+  }
 }
 
 async function followTheFile(cards) {
@@ -64,16 +51,21 @@ async function followTheFile(cards) {
   for (const type of ["pointerdown", "pointermove", "scroll", "keydown"]) {
     addEventListener(type, noteActivity, { capture: true, passive: true });
   }
+  const freshness = new Freshness();
   while (true) {
+    await freshness.check();
     await new Promise((resolve) => setTimeout(resolve, POLL_MILLISECONDS));
-    await readLatestVersion();
+    await runScript("version.js");
     // A renamed copy of the page never becomes the awaited version, and must not reload for ever.
     const isNew = window.latestReport > page.writtenAt && window.latestReport !== saved.awaited;
-    if (isNew && Date.now() > busyUntil) return reloadInPlace(cards);
+    if (isNew && Date.now() > busyUntil) {
+      savePlace(cards);
+      return location.reload();
+    }
   }
 }
 
 function showWhenWritten() {
-  const time = new Date(page.writtenAt).toLocaleString([], { dateStyle: "short", timeStyle: "medium" });
-  document.getElementById("written").textContent = `Updated ${time}`;
+  const words = page.isWatched ? "Updated" : "Not live: this is how things stood on";
+  document.getElementById("written").textContent = `${words} ${timeOf(page.writtenAt)}`;
 }

@@ -16,10 +16,11 @@ class Sheet {
 
   listen() {
     this.headings.forEach((heading, column) => {
-      heading.addEventListener("click", () => {
-        const { sort } = this.view;
-        this.view.sort = { column, sign: sort?.column === column ? -sort.sign : 1 };
-        this.sort();
+      heading.addEventListener("click", () => this.sortBy(column));
+      heading.addEventListener("keydown", (event) => {
+        if (event.key !== "Enter" && event.key !== " ") return;
+        event.preventDefault();  // a space would scroll
+        this.sortBy(column);
       });
     });
     this.body.addEventListener("click", (event) => toggleRun(event.target.closest("tr")?.dataset.run));
@@ -29,6 +30,12 @@ class Sheet {
     });
     addEventListener("resize", () => this.showCue());
     addEventListener("run-chosen", () => this.showChosen());
+  }
+
+  sortBy(column) {
+    const { sort } = this.view;
+    this.view.sort = { column, sign: sort?.column === column ? -sort.sign : 1 };
+    this.sort();
   }
 
   sort() {
