@@ -19,6 +19,7 @@ from chesslm.fit.estimates import Band, Estimate
 from chesslm.fit.inputs import ScoredRun
 
 MIN_CLUSTERS = 3
+_MOST_REFITS = 30  # more clusters are merged into this many, which are still independent
 _ROUNDED_LOSS_DECIMALS = 4  # two models can tie to this many by chance
 Mask = np.ndarray  # which runs to use, as a boolean for each
 Statistic = Callable[[Mask], Any]
@@ -61,17 +62,14 @@ class Clusters:
         """With `scatter`, the spread of single runs, the interval is for a new run."""
         return estimates.estimate(*self._jackknife(statistic, scatter))
 
-    def band(self, statistic: Statistic, scatter: float = 0.0, most: int | None = None) -> Band:
-        """For a slow statistic, clusters can be merged until there are at `most` so many."""
-        return estimates.band(*self._jackknife(statistic, scatter, most))
+    def band(self, statistic: Statistic, scatter: float = 0.0) -> Band:
+        return estimates.band(*self._jackknife(statistic, scatter))
 
-    def _jackknife(
-        self, statistic: Statistic, scatter: float, most: int | None = None
-    ) -> tuple[Any, np.ndarray | None]:
+    def _jackknife(self, statistic: Statistic, scatter: float) -> tuple[Any, np.ndarray | None]:
         """The statistic and its interval's half-width, if every refit can give the statistic."""
         value, half_widths = statistic(np.ones(len(self.trunks), bool)), []
-        for groups in self.groupings:
-            groups = np.unique(groups, return_inverse=True)[1] % most if most else groups
+        for clusters in self.groupings:
+            groups = np.unique(clusters, return_inverse=True)[1] % _MOST_REFITS
             refits = [statistic(kept) for kept in folds(groups)]
             if np.isfinite(refits).all():
                 error = np.sqrt(jackknife_variance(value, refits) + scatter**2)

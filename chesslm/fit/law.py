@@ -80,8 +80,8 @@ class LawFit:
         """Any number that the law implies, with its interval if every refit can give it too."""
         return self.data.clusters.estimate(lambda kept: quantity(self.fitted_to(kept)), scatter)
 
-    def band(self, quantity: Quantity, scatter: float = 0.0, most: int | None = None) -> Band:
-        return self.data.clusters.band(lambda kept: quantity(self.fitted_to(kept)), scatter, most)
+    def band(self, quantity: Quantity, scatter: float = 0.0) -> Band:
+        return self.data.clusters.band(lambda kept: quantity(self.fitted_to(kept)), scatter)
 
     def predict(self, accuracy: Quantity, knows_loss: bool) -> Estimate:
         """One new run's accuracy, on a trunk of its own, with a 95% prediction interval."""

@@ -19,7 +19,6 @@ from chesslm.report.figure import INK, Axis, Figure, Series, reference_line, sho
 from chesslm.report.plots import ACCURACY, LOSS, Palette, baseline_line
 
 _BUDGETS, _LINE_POINTS = 13, 81
-_MOST_REFITS = 20  # of the frontier, each of which searches every budget
 _GAIN = Axis("RL gain (percentage points)", "points")
 
 
@@ -177,9 +176,7 @@ class FitPlots:
             ("frontier", "Budget frontier", ACCURACY, data.final),
             ("rl-share", "Best share for RL", Axis("RL's share of FLOPs", "percent"), rl / spent),
         )
-        both: Any = clipped(
-            fitted.band(lambda law: plan.frontier(data, law, budgets), 0, _MOST_REFITS)
-        )
+        both: Any = clipped(fitted.band(lambda law: plan.frontier(data, law, budgets)))
         for i, (name, title, y, observed) in enumerate(panels):
             ends = {end: both[end] and both[end][i] for end in ("low", "high")}
             legend = "best split, 95% band" if both["low"] else "best split"

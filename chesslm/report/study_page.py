@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-from chesslm.fit import questions
+from chesslm.fit import notes, questions
 from chesslm.fit.curves import fit_loss_law
 from chesslm.fit.fit import analyse, margin_of
 from chesslm.fit.fit_data import FitData, data_of, fitted_among
 from chesslm.fit.inputs import ScoredRun, column, read_runs, table_of
-from chesslm.fit.notes import IN_TROUBLE, SYNTHETIC
 from chesslm.fit.result import FitResult
 from chesslm.report import (
     analysis_sections,
@@ -19,6 +18,7 @@ from chesslm.report import (
 )
 from chesslm.report.contents import Contents, Section
 from chesslm.report.examples import sample_puzzles
+from chesslm.report.exporting import Exporter
 from chesslm.report.fit_plots import FitPlots, loss_law
 from chesslm.report.health import Health
 from chesslm.report.plots import Palette, rl_curves
@@ -48,41 +48,41 @@ _AFTER_ANALYSES = {
 }
 
 
-def contents(settings: ReportSettings) -> Contents:
+def contents(settings: ReportSettings, exporter: Exporter) -> Contents:
     runs, missing = read_runs(settings.input)
+    folders = find_folders(settings.input)
+    health, origin = Health(folders, runs), first_screen.the_origin(settings.input, runs)
+    params = {run.name: run.params for run in folders} | {r.name: r.last.params for r in runs}
+    palette = Palette(params, health.troubled)
+    # Unfinished runs may show these before the fit knows of them.
+    early = [notes.SYNTHETIC] * (origin == "synthetic") + [notes.IN_TROUBLE] * bool(health.troubled)
+    labels = list(dict.fromkeys([*early, *notes.labels(runs, missing)]))
+    loss_curves = list(study_figures.loss_curves(folders, palette))
+    of_health = list(health.section(palette))
+    exporter.begin([*loss_curves, *of_health], labels)  # they need no fit
+
     arm, reference = _fit_keys(settings)
     fit = analyse(runs, missing, arm, reference, margin_of(settings))
     data = data_of(runs, fit["arm"], reference)
-    folders = find_folders(settings.input)
-    health, best = Health(folders, runs), _best_of_each_size(data, folders)
-    params = {run.name: run.params for run in folders} | {r.name: r.last.params for r in runs}
-    palette = Palette(params, health.troubled)
-
-    origin = first_screen.the_origin(settings.input, runs)
-    # Unfinished runs may show these before the fit knows of them.
-    early = [SYNTHETIC] * (origin == "synthetic") + [IN_TROUBLE] * bool(health.troubled)
-    labels = list(dict.fromkeys([*early, *fit["labels"]]))
-
+    best = _best_of_each_size(data, folders)
     if data:
         items = _from_the_fit(settings, fit, data, runs, palette)
     else:
         items = _from_losses_alone(fit, fitted_among(runs, fit["arm"]), palette)
     items |= {
-        "Curves": [
-            *rl_curves(runs, fit["arm"], palette),
-            *study_figures.loss_curves(folders, palette),
-        ],
+        "Curves": [*rl_curves(runs, fit["arm"], palette), *loss_curves],
         "Arms": [*items.get("Arms", []), *fit_tables.arms(fit)],
         "What RL changes": [
             *study_figures.before_and_after(best, palette),
             *fit_tables.trace_truth(runs),
         ],
-        "Health": [*health.section(palette)],
+        "Health": of_health,
     }
     analyses = analysis_sections.sections(settings.input, settings.analyses)
     intros = _BEFORE_ANALYSES | dict.fromkeys(analyses, "") | _AFTER_ANALYSES
     items |= analyses
     sections = [Section(title, intro, items.get(title, [])) for title, intro in intros.items()]
+    exporter.begin((item for section in sections for item in section.items), labels)
     kept = ("verdict", "spearman", "held_out_rmse", "questions", "notes")
     studies = list(progress.of_studies(settings))
     return Contents(

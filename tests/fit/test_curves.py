@@ -3,7 +3,7 @@ import pytest
 from scipy import optimize, special, stats
 
 from chesslm.fit.clusters import Clusters
-from chesslm.fit.curves import fit_ceiling, fit_curve, fit_loss_law
+from chesslm.fit.curves import fit_ceiling, fit_curve, fit_curves, fit_loss_law
 from chesslm.fit.trend import spearman
 
 
@@ -22,6 +22,21 @@ def test_a_stray_run_at_the_edge_does_not_make_a_spike():
     loss = np.linspace(1.3, 1.9, 8)
     level = np.array([0.14, 0.06, 0.11, 0.09, 0.05, 0.11, 0.06, 0.08])
     assert fit_curve(loss, level, may_curve=True)(1.18) < 0.2
+
+
+def test_folds_fitted_together_are_each_the_least_squares_of_their_own_points():
+    rng = np.random.default_rng(0)
+    x, beside = np.append(rng.uniform(1, 2, 9), 9), rng.normal(size=(10, 10))
+    y, folds = np.exp(-2 * x) + rng.normal(0, 0.002, 10), ~np.eye(10, dtype=bool)
+    for kept, other, curve in zip(
+        folds, beside, fit_curves(x, y, folds, True, beside), strict=True
+    ):
+        (alone,) = fit_curves(x[kept], y[kept], np.ones((1, 9), bool), True, other[None, kept])
+        assert curve.growth == alone.growth != 0
+        other = other[kept] - other[kept].mean()
+        design = np.column_stack([np.ones(9), np.exp(curve.growth * (x[kept] - 1)), other])
+        expected = design @ np.linalg.lstsq(design, y[kept])[0]
+        assert curve(x[kept]) + curve.weight * other == pytest.approx(expected)
 
 
 def test_the_loss_law_is_recovered_past_one_diverged_run():
