@@ -29,14 +29,19 @@ class Curve:
     weight: float = 0.0  # of a second variable, if one was fitted beside x
 
     def __call__(self, x: np.ndarray | float) -> np.ndarray:
-        return self.value + self.gradient * _exponential(np.asarray(x) - self.centre, self.growth)
+        distance = np.asarray(x) - self.centre
+        shape = _exponential(distance, self.growth) if self.growth else distance
+        return self.value + self.gradient * shape
 
     def gradient_at(self, x: float) -> float:
         return self.gradient * np.exp(self.growth * (x - self.centre))
 
 
 def fit_curve(x: np.ndarray, y: np.ndarray, may_curve: bool) -> Curve:
-    return fit_curves(x, y, np.ones((1, len(x)), bool), may_curve)[0]
+    if may_curve:
+        return fit_curves(x, y, np.ones((1, len(x)), bool), may_curve)[0]
+    centre, mean = float(x.sum() / len(x)), float(y.sum() / len(y))
+    return Curve(centre, mean, float(_slope(x - centre, y - mean)), 0.0)
 
 
 # Axes: F folds, N points, G curvatures that are tried.

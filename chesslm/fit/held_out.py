@@ -62,8 +62,14 @@ def _guesses(data: FitData, variables: list[np.ndarray], y: np.ndarray, scheme: 
 
 def errors(data: FitData, variables: list[np.ndarray], y: np.ndarray) -> Errors:
     """The RMSE for each way of holding runs out that the data allow."""
-    misses = {scheme: predictions(data, variables, y, scheme) - y for scheme in data.holdouts}
-    return {scheme: rms(miss[~np.isnan(miss)]) for scheme, miss in misses.items()}
+    return {scheme: error(data, variables, y, scheme) for scheme in data.holdouts}
+
+
+def error(
+    data: FitData, variables: list[np.ndarray], y: np.ndarray, scheme: str, with_loss: bool = False
+) -> float:
+    misses = predictions(data, variables, y, scheme, with_loss) - y
+    return rms(misses[~np.isnan(misses)])
 
 
 def relation(data: FitData, y: np.ndarray, lowest: float = 0) -> Relation:
@@ -99,10 +105,20 @@ def compete(data: FitData, variables: list[np.ndarray]) -> Predictor:
     alone = errors(data, variables, accuracy)
     if "run" not in alone:
         return Predictor(rmse=alone)
-    together = rms(predictions(data, variables, accuracy, "run", with_loss=True) - accuracy)
+    together = error(data, variables, accuracy, "run", with_loss=True)
     p = trend_p(data, accuracy, known=variables)
-    adds = None if p is None else bool(p < SIGNIFICANCE and together < alone["run"])
+    adds = None if p is None else loss_adds(data, variables)
     return Predictor(rmse=alone, rmse_with_loss=together, loss_p=p, loss_adds=adds)
+
+
+def loss_adds(data: FitData, variables: list[np.ndarray]) -> bool:
+    """Whether knowing the loss as well is shown to improve on these variables."""
+    accuracy = data.judged.accuracy
+    p = trend_p(data, accuracy, known=variables)
+    if p is None or p >= SIGNIFICANCE or "run" not in data.holdouts:
+        return False
+    together = error(data, variables, accuracy, "run", with_loss=True)
+    return together < error(data, variables, accuracy, "run")
 
 
 def score_predictors(data: FitData) -> dict[str, list[np.ndarray]]:

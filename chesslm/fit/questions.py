@@ -67,7 +67,7 @@ def level(data: FitData, margin: float) -> Answer:
     if obstacle := assumptions.of_level(data, data.judged):
         return _blocked(obstacle, None if obstacle.voids_effects else effect)
     finding = over_the_range(data, f"accuracy at equal RL {data.judged.unit}", effect)
-    if verdict.predicts(data, data.judged.accuracy):
+    if verdict.predicts(data, data.judged.accuracy, effect):
         return _question("yes", f"{finding} That holds on held-out runs.", effect)
     if is_within(effect, margin):
         return _question("no", f"{finding} That is within {the_margin(margin)}.", effect)
@@ -102,7 +102,7 @@ def beyond_sft(data: FitData, margin: float) -> BeyondSft:
             f"But given {names}, learning the loss moves a prediction by {signed(beyond)}, which "
             f"is within {the_margin(margin)}."
         )
-    elif not verdict.predicts(data, gain):
+    elif not verdict.predicts(data, gain, effect_of_loss(data, gain) if is_idle else effect):
         reason = "The runs neither show that loss predicts the gain nor rule that out."
     elif unbeaten := _first_unbeaten_score(data):
         reason = f"Loss predicts the gain, but is not shown to tell more than {unbeaten}."
@@ -116,7 +116,7 @@ def beyond_sft(data: FitData, margin: float) -> BeyondSft:
 
 def _first_unbeaten_score(data: FitData) -> str | None:
     for name, variables in held_out.score_predictors(data).items():
-        if not held_out.compete(data, variables).get("loss_adds"):
+        if not held_out.loss_adds(data, variables):
             return held_out.NAMES[name]
     return None
 

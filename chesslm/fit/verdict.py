@@ -3,28 +3,32 @@
 import numpy as np
 
 from chesslm.fit import assumptions, held_out
-from chesslm.fit.estimates import is_beyond
+from chesslm.fit.estimates import Estimate, is_beyond
 from chesslm.fit.fit_data import FitData, Lines
 from chesslm.fit.result import AtEqualCompute, Predictor, Relation, Verdict
 from chesslm.fit.trend import SIGNIFICANCE, effect_of_loss, trend_p
 from chesslm.fit.wording import p_value, points
 
 
-def predicts(data: FitData, y: np.ndarray) -> bool:
-    """Whether loss passes both tests as a predictor of y."""
-    return _has_a_trend(data, y) and _wins_held_out(data, y)
+def predicts(data: FitData, y: np.ndarray, effect: Estimate | None) -> bool:
+    """Whether loss passes both tests as a predictor of y, on which it has this effect."""
+    return _has_a_trend(data, y, effect) and _wins_held_out(data, y)
 
 
-def _has_a_trend(data: FitData, y: np.ndarray) -> bool:
-    if not is_beyond(effect_of_loss(data, y), 0):
+def _has_a_trend(data: FitData, y: np.ndarray, effect: Estimate | None) -> bool:
+    if not is_beyond(effect, 0):
         return False
     p = trend_p(data, y)
     return p is not None and p < SIGNIFICANCE
 
 
 def _wins_held_out(data: FitData, y: np.ndarray) -> bool:
-    loss, mean = held_out.errors(data, [data.loss], y), held_out.errors(data, [], y)
-    return all(scheme in loss and loss[scheme] < mean[scheme] - 1e-9 for scheme in ("run", "trunk"))
+    return all(
+        scheme in data.holdouts
+        and held_out.error(data, [data.loss], y, scheme)
+        < held_out.error(data, [], y, scheme) - 1e-9
+        for scheme in ("run", "trunk")
+    )
 
 
 def inconclusive(sentence: str, next_step: str | None) -> Verdict:
@@ -58,7 +62,8 @@ def _decide(data: FitData, relation: Relation, lines: Lines) -> Verdict:
         f"pretraining run held out, the errors are {points(loss['trunk'])} and "
         f"{points(mean['trunk'])}. The trend in ranks has {p_value(p)}."
     )
-    has_a_trend, wins = _has_a_trend(data, lines.accuracy), _wins_held_out(data, lines.accuracy)
+    has_a_trend = _has_a_trend(data, lines.accuracy, effect_of_loss(data, lines.accuracy))
+    wins = _wins_held_out(data, lines.accuracy)
     if p < SIGNIFICANCE and not has_a_trend:
         evidence += " But the interval of its size in points does not exclude zero."
     if has_a_trend and wins:
