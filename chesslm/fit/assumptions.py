@@ -16,6 +16,7 @@ from chesslm.fit.inputs import ScoredRun
 from chesslm.fit.regression import Regression
 from chesslm.fit.trend import effect_of_loss
 from chesslm.fit.wording import count, examples, listed, points
+from chesslm.tasks import baselines
 from chesslm.utils.errors import UserError
 
 _MIN_DESIGNS = 6
@@ -139,8 +140,8 @@ def at_a_limit(data: FitData) -> Obstacle | None:
     ]
     off_the_floor, models = len(set(data.models[is_off_the_floor])), len(set(data.models))
     if off_the_floor < min(_MIN_MODELS_OFF_THE_FLOOR, models):
-        fixed = lasts[0].fixed_answer
-        floor = "chance" if fixed is None else f"the best fixed answer ({fixed:.1%})"
+        best = baselines.strongest(lasts[0].model_dump(include={"chance", "fixed_answer"}))
+        floor = f"{best.name} ({best.score:.1%})" if best and best.score > _FLOOR else "1%"
         return Obstacle(
             f"Accuracy is at the floor: {off_the_floor} of {count(models, 'model')} clearly "
             f"beat {floor}, so there is little to predict.",

@@ -106,7 +106,7 @@ def test_equal_flops_and_equal_rollouts_differ_and_extrapolation_is_flagged(fit)
         (World(seeds=(4,)), {}, "too few"),
         (World(seeds=(1,), budgets=(1e6,), flops=(1e14,)), {}, "too few"),
         (World(), {"accuracy": 0.0}, "floor"),
-        (World(), {"chance": 0.3}, "floor"),
+        (World(), {"chance": 0.3, "fixed_answer": 0.0}, "beat guessing (30.0%)"),
         (World(), {"chance": 0.01, "fixed_answer": 0.3}, "best fixed answer (30.0%)"),
         (World(), {"accuracy": 1.0}, "nearly every"),
         (World(), {"val_loss": 1.0}, "same loss"),
