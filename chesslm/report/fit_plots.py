@@ -1,5 +1,6 @@
 """The figures that come from the fit."""
 
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from chesslm.fit.trend import effect_on_accuracy, line_behind, spearman
 from chesslm.model.sizes import TRAINING_FLOPS
 from chesslm.report.figure import INK, Axis, Figure, Series, reference_line, short
 from chesslm.report.plots import ACCURACY, LOSS, Palette, baseline_line
+from chesslm.tasks import baselines
 
 _BUDGETS, _LINE_POINTS = 13, 81
 _GAIN = Axis("RL gain (percentage points)", "points")
@@ -27,7 +29,6 @@ class FitPlots:
         self, fit: FitResult, data: FitData, runs: Sequence[ScoredRun], palette: Palette
     ) -> None:
         self.fit, self.data, self.all_runs, self.palette = fit, data, runs, palette
-        self.baseline = baseline_line(dict(data.runs[0].last), data.loss)
         # Where RL compute is not equal, the questions give no effect, and so no line is drawn.
         obstacle = assumptions.of_level(data, data.judged)
         self.is_compute_equal = not (obstacle and obstacle.voids_effects)
@@ -72,20 +73,34 @@ class FitPlots:
         caption = f"Each run as it was scored at its last checkpoint. {self._ranks(data.final)}"
         caption += " Vertical lines are 95% intervals over puzzles." if has_bars else ""
         title = "Loss against accuracy after RL"
-        return Figure("accuracy", title, caption, LOSS, ACCURACY, series + self.baseline)
+        return self._with_baseline(Figure("accuracy", title, caption, LOSS, ACCURACY, series))
 
     def _at_equal(self, lines: Lines, effect: Estimate | None) -> Figure:
         hollow = lines.is_extrapolated
         series, words = self._with_line(lines.accuracy, effect, "accuracy", hollow=hollow)
-        return Figure(
+        figure = Figure(
             f"equal-{lines.unit.lower()}",
             f"Loss against accuracy at equal RL {lines.unit}",
             words + " A hollow point lies beyond the RL that its run had." * bool(hollow.any()),
             LOSS,
             Axis(f"Accuracy at {short(lines.reference)} RL {lines.unit}", "percent"),
-            series + self.baseline,
+            series,
             hollow_means="extrapolated",
         )
+        return self._with_baseline(figure)
+
+    def _with_baseline(self, figure: Figure) -> Figure:
+        """As a line, unless it is so far from the points that it would flatten them."""
+        scores = dict(self.data.runs[0].last)
+        if not (baseline := baselines.strongest(scores)):
+            return figure
+        y = np.concatenate([series.y for series in figure.series if series.runs])
+        if y.min() - np.ptp(y) <= baseline.score <= y.max() + np.ptp(y):
+            line = baseline_line(scores, self.data.loss)
+            return dataclasses.replace(figure, series=figure.series + line)
+        side = "Above" if baseline.score > y.max() else "Below"
+        words = f"{side} this plot, {baseline.name} scores {baseline.score:.1%}."
+        return dataclasses.replace(figure, caption=f"{figure.caption} {words}")
 
     def law(self) -> Iterator[Figure]:
         data, lines = self.data, self.data.by_flops
@@ -158,8 +173,9 @@ class FitPlots:
             caption = "The arms that share a validation set and a split. They are never pooled."
             kinds = {arm: [run.arm == arm for run in alike] for arm in arms}
             x, y = column(alike, "val_loss"), column(alike, "accuracy")
-            series = self.palette.points(alike, x, y, kinds) + self.baseline
-            yield Figure("arms", "Arms side by side", caption, LOSS, ACCURACY, series)
+            series = self.palette.points(alike, x, y, kinds)
+            figure = Figure("arms", "Arms side by side", caption, LOSS, ACCURACY, series)
+            yield self._with_baseline(figure)
 
     def frontier(self) -> Iterator[Figure]:
         data, fitted = self.data, LawFit(self.data, self.data.judged)
@@ -188,7 +204,7 @@ class FitPlots:
     ) -> tuple[list[Series], str]:
         """The points, the line and band behind an effect, and the sentence that states it."""
         data, points = self.data, self._points(self.data.loss, y, **more)
-        if effect is None:
+        if effect is None or len(set(data.loss)) < 3:
             return points, self._ranks(y)
         losses = np.linspace(data.loss.min(), data.loss.max(), _LINE_POINTS)
         whole = line_behind(data, y, effect, losses)

@@ -65,8 +65,11 @@ def render(
 
 
 def _breakable(name: str) -> Markup:
-    """On a narrow screen, a long name may break between its parts."""
-    return Markup("<wbr>").join(re.split(r"(?<=[/+=,])(?=\S)", name))
+    """On a narrow screen, a name may break between its parts, but not at a hyphen within one."""
+    if " " in name:  # it can break there
+        return Markup.escape(name)
+    part = Markup('<span class="part">{}</span>')
+    return Markup("<wbr>").join(map(part.format, re.split(r"(?<=[/+,])", name)))
 
 
 def _read(name: str) -> str:

@@ -75,7 +75,7 @@ _TERMS = {
         "when pretraining ends, on data that the model never trained on.",
     ),
     "probe": (
-        "(?<!board )probes?",
+        "(?<!board )(?<!linear )probes?(?! accuracy)",  # those probe a model for the board
         "A run that is left out of the fit on purpose, to test its prediction.",
     ),
     "random check": (

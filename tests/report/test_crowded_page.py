@@ -102,7 +102,7 @@ def test_on_a_dark_phone_plots_can_be_read_and_scrolled_past(page):
         """[...document.querySelectorAll("#table-runs td:first-child")].map((cell) => {
              const range = document.createRange();
              range.selectNodeContents(cell);
-             return range.getClientRects().length;
+             return new Set([...range.getClientRects()].map((box) => box.top)).size;
            })"""
     )
     assert set(lines_of_each_name) == {1}

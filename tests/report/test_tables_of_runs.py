@@ -19,11 +19,25 @@ from tests.fit.planted import World, write_csv
 RESULTS = Path(__file__).parents[2] / "docs/results"
 
 
+def headline(table):
+    runs, _ = read_runs([table])
+    fit, data = analyse(runs, [], None, None), data_of(runs, "main", None)
+    palette = Palette({run.name: run.last.params for run in runs})
+    return fit, list(FitPlots(fit, data, runs, palette).headline())
+
+
+def test_a_baseline_far_above_the_points_is_told_in_words(tmp_path):
+    rows = World(seeds=(1, 1), budgets=(1e6, 2e6)).rows(np.random.default_rng(0))
+    rows = [row | {"chance": 0.01, "random_check": 0.9} for row in rows]
+    fit, (figure, _) = headline(write_csv(tmp_path / "runs.csv", rows))
+    assert "Above this plot, a random check scores 90.0%" in figure.caption
+    assert max(max(series.y) for series in figure.series) < 0.5
+    assert any("No run beats a random check" in note for note in fit["notes"])
+
+
 @pytest.mark.parametrize("study", ["ladder", "math"])
 def test_a_line_its_band_and_its_sentence_are_one_fit_within_what_is_possible(study):
-    runs, _ = read_runs([RESULTS / f"{study}.csv"])
-    fit, data = analyse(runs, [], None, None), data_of(runs, "main", None)
-    figures = FitPlots(fit, data, runs, Palette({r.name: r.last.params for r in runs})).headline()
+    fit, figures = headline(RESULTS / f"{study}.csv")
     for figure, name, lowest in zip(figures, ("level", "beyond_sft"), (0, -1), strict=True):
         x, y = np.hstack([[s.x, s.y] for s in figure.series if s.runs])
         (line,) = [series for series in figure.series if series.has_band]

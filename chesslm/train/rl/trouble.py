@@ -132,11 +132,12 @@ class TroubleWatch:
         advice = "Check the reward, or try a lower lr=."
         if fall := self._solved.fall():
             best, latest = fall
-            yield "solving_less", f"{latest:.1%} of rollouts solved, down from {best:.1%}. {advice}"
+            change = f"{latest:.1%} of rollouts solved their puzzle, against {best:.1%} earlier"
+            yield "solving_less", f"{change}. {advice}"
         if fall := self._legal.fall(_MOST_RISE_IN_ILLEGAL):
             best, latest = fall
-            rise = f"{1 - latest:.0%} of readable answers were illegal, up from {1 - best:.0%}"
-            yield "more_illegal", f"{rise}. {advice}"
+            change = f"{1 - latest:.0%} of readable answers were illegal, against {1 - best:.0%}"
+            yield "more_illegal", f"{change} earlier. {advice}"
 
 
 def _unreadable(line: Line, prefix: str = "") -> float:
