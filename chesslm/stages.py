@@ -14,8 +14,13 @@ from chesslm.report.settings import ReportSettings
 from chesslm.store.contract import PROFILE, Result, is_overfit
 from chesslm.store.writer import write_folder
 from chesslm.tasks import domains
-from chesslm.tasks.settings import TracesSettings
-from chesslm.train.settings import PretrainSettings, RatesSettings, RlSettings, SftSettings
+from chesslm.train.settings import (
+    PretrainSettings,
+    RatesSettings,
+    RlSettings,
+    SftSettings,
+    TraceWriterSettings,
+)
 from chesslm.utils import ranks
 from chesslm.utils.errors import UserError
 from chesslm.utils.lazy import lazy
@@ -40,7 +45,7 @@ def table() -> dict[str, Command]:
         *domains.data_commands(),
         core_command("import", ImportSettings, "exchange.importing:import_model"),
         core_command("pretrain", PretrainSettings, "train.pretrain:pretrain"),
-        core_command("traces", TracesSettings, "train.trace_writer:write_traces"),
+        core_command("traces", TraceWriterSettings, "train.trace_writer:write_traces"),
         core_command("sft", SftSettings, "train.sft:finetune"),
         core_command("rl", RlSettings, "train.rl.run:run_rl"),
         core_command("rates", RatesSettings, "train.rates:pick_rate"),

@@ -6,10 +6,10 @@ defaults:
 
 puzzles: ???  # a puzzles or problems folder
 out: ???
-# format is tree (a search over candidate moves), notes (what is on the board), marked_answer (no
-# reasoning), reflection (an attempt and its check), skill (a skill's name and an example), text (a
-# math problem's own solution), or your own as module:function.
-format: null  # null: tree for prompt=history, and notes for prompt=position
+# format is tree (a search over candidate moves), board_notes (where the king can go),
+# marked_answer (no reasoning), reflection (an attempt and its check), skill (a skill's name and an
+# example), text (a math problem's own solution), or your own as module:function.
+format: null  # null: tree for prompt=history, board_notes for prompt=position, and text for math
 init: null  # the model to be tuned, or its corpus, for the prompt and tokens. It proposes lines (tree) or makes errors (reflection)
 input: null  # read trees from JSON files in the paper's layout, instead of writing them
 examples: null  # use at most this many puzzles; null: all. With prompt=position, each is written in up to four images

@@ -125,11 +125,10 @@ def lr_factors(shape: Architecture, optimizer: str) -> tuple[float, float]:
     return at_base_width * (_VECTOR_LR if shape.base_width else 1), at_base_width / shape.widening
 
 
-def with_traces(keys: Keys, params: float, prompt: str) -> Keys:
-    """The keys of `traces`, with the prompt's format, and a tree that this size can learn."""
-    usual: Keys = {"format": "notes" if prompt == "position" and not keys["input"] else "tree"}
-    usual |= _PAPERS_TREE if params >= _PAPERS_SMALLEST else _SMALL_TREE
-    return keys | {key: value for key, value in usual.items() if keys[key] is None}
+def with_tree(keys: Keys, params: float) -> Keys:
+    """The keys of `traces`, with a search tree that a model of this size can learn."""
+    tree = _PAPERS_TREE if params >= _PAPERS_SMALLEST else _SMALL_TREE
+    return keys | {key: value for key, value in tree.items() if keys[key] is None}
 
 
 def _lr(shape: Architecture, optimizer: str, batch_ratio: float = 1) -> float:

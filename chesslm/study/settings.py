@@ -25,6 +25,7 @@ from chesslm.fit.settings import Margin
 from chesslm.model import recipe
 from chesslm.model.settings import Size
 from chesslm.model.sizes import SIZES
+from chesslm.tasks import domains
 
 DEFAULT_PRESET = "demo"
 Budgets = Annotated[list[Count], Field(min_length=1)]
@@ -104,10 +105,9 @@ class StudySettings(WriterSettings):
         """
         names = [str(name).lower() for name in as_list(keys["sizes"])]
         sizes = [SIZES[name].params for name in names if name in SIZES]
+        traces = domains.get(str(keys["task"])).with_format(keys["traces"], keys["prompt"])
         return keys | {
-            "traces": recipe.with_traces(
-                keys["traces"], min(sizes, default=math.inf), keys["prompt"]
-            ),
+            "traces": recipe.with_tree(traces, min(sizes, default=math.inf)),
             "trunks_tuned_for": keys["trunks_tuned_for"] or _middle_budget(keys),
         }
 

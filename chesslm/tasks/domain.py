@@ -185,6 +185,10 @@ class Domain(ABC):
         formats = (self.pretrained_format, *self.formats, self.users_token_format)
         return {each.name: each for each in formats if each}
 
+    def with_format(self, keys: Keys, prompt: Prompt) -> Keys:
+        """The keys of `traces`, with the usual format if they name none."""
+        return keys | {"format": keys["format"] or self.formats[0].name}
+
     def trace_format(self, name: str) -> TraceFormat:
         """What `traces format=` names."""
         if ":" in name and self.users_format:

@@ -1,6 +1,7 @@
-"""The keys of `pretrain`, `sft`, `rl` and `rates`."""
+"""The keys of `pretrain`, `traces`, `sft`, `rl` and `rates`."""
 
 import dataclasses
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -26,9 +27,13 @@ from chesslm.config.fields import (
     ZeroIfNull,
 )
 from chesslm.model import recipe
+from chesslm.model.card import prompt_of, read_card
 from chesslm.model.recipe import Recipe
 from chesslm.model.settings import Needs, RuntimeSettings, Size
 from chesslm.model.sizes import BASE_WIDTH, DEFAULT_SIZE, SIZES, Architecture
+from chesslm.store.contract import CARD, is_done
+from chesslm.tasks import domains
+from chesslm.tasks.settings import TracesSettings
 from chesslm.train.rl import algorithms
 
 _PROFILED_STEPS = 3  # for profile=true
@@ -149,6 +154,20 @@ class PretrainSettings(TrainSettings):
                 "Give a kv_heads= that divides heads=."
             )
         return shape
+
+
+class TraceWriterSettings(TracesSettings):
+    @classmethod
+    def filled_in(cls, keys: Keys) -> Keys:
+        """The format suits what `init` reads, and a tree is as large as it could learn."""
+        if all(keys[key] is not None for key in ("format", "first_moves", "lines", "plies")):
+            return keys
+        init, puzzles = (Path(str(keys[key])).expanduser() for key in ("init", "puzzles"))
+        is_model = (init / CARD).is_file()
+        prompt = prompt_of(init) if is_model or is_done(init) else "history"
+        domain = domains.of_problems(puzzles) if is_done(puzzles) else domains.every()[0]
+        keys = domain.with_format(keys, prompt)
+        return recipe.with_tree(keys, read_card(init).pretraining.params if is_model else 0)
 
 
 class SftSettings(TrainSettings):

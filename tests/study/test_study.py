@@ -14,7 +14,7 @@ from chesslm.domains.chess import chess_nodes
 from chesslm.store.locks import locked
 from chesslm.store.node_states import STARTED
 from chesslm.study import dry_run, launch
-from chesslm.study.costs import estimate
+from chesslm.study.costs import Estimator
 from chesslm.study.graph import Graph
 from chesslm.utils.errors import UserError
 from chesslm.utils.files import read_json, read_jsonl, write_json
@@ -339,7 +339,7 @@ def test_a_dry_run_counts_pretraining_exactly_and_warns_of_a_small_corpus(caplog
         "trunk_share=0.75",
         "traces.format=marked_answer",
     )
-    costs = estimate(graph)
+    costs = {name: Estimator(graph).cost(node) for name, node in graph.nodes.items()}
     flops = sum(costs[name].flops for name in costs if graph.nodes[name].command == "pretrain")
     assert flops == 6 * 5_137_408 * (4e9 + 0.25e9)  # the trunk is shared
     dry_run.warn_if_corpus_is_small(graph_of())

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from chesslm.config.command import Command
-from chesslm.config.fields import Keys
+from chesslm.config.fields import Keys, Prompt
 from chesslm.domains.chess.puzzles.puzzle import RATING_RANGES, SOURCES
 from chesslm.domains.chess.rules import tokens
 from chesslm.domains.chess.settings import GamesSettings, PuzzlesSettings, UciSettings
@@ -56,7 +56,9 @@ _FORMATS = (
     ),
     _TREE,
     TraceFormat(
-        "notes", _own("traces.board_notes:NotesTask"), f"{_THINK} It writes notes, `</T>`, {_MOVE}"
+        "board_notes",
+        _own("traces.board_notes:NotesTask"),
+        f"{_THINK} It writes notes, `</T>`, {_MOVE}",
     ),
     TraceFormat(
         "reflection",
@@ -148,6 +150,10 @@ class Chess(Domain):
         tree = traces.first_moves * traces.lines * traces.plies if traces.format == "tree" else 0
         examples = traces.examples or problem_keys["mined"]
         return Workload(_PROMPT_TOKENS, round(_TOKENS_PER_MOVE * (3 + tree)), examples)
+
+    def with_format(self, keys: Keys, prompt: Prompt) -> Keys:
+        usual = "board_notes" if prompt == "position" and not keys["input"] else "tree"
+        return keys | {"format": keys["format"] or usual}
 
     def count_units(self, corpus: Path, rows: Sequence[np.ndarray]) -> tuple[str, int]:
         return "move", sum(len(tokens.split_moves(bytes(row))) for row in rows)

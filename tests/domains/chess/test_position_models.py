@@ -15,6 +15,7 @@ from chesslm.domains.chess.analyses.board_probe import Boards, classes_of, probe
 from chesslm.domains.chess.puzzles.puzzle import load_puzzles
 from chesslm.domains.chess.rules import tokens
 from chesslm.domains.chess.rules.pychess import board_after
+from chesslm.domains.chess.traces.board_notes import notes
 from chesslm.eval.loss import validation_rows
 from chesslm.model.huggingface import to_transformers
 from chesslm.tasks.saved_rollouts import SavedRollouts
@@ -152,6 +153,8 @@ def test_a_format_adds_tokens_that_reach_the_export(chesslm, line, tmp_path, mon
     [
         ("tree", "Bc4xf7+ Ke8e7 <sep> Ne5f7", [True, True, True]),
         ("tree", "Bc4xf7# <sep> Bc4c5 Ke8e7 <sep> Pa2a3 Q", [False, False, True, False]),
+        ("board_notes", "e8 e7", [True, True]),  # the knight has d7
+        ("board_notes", "d8 d7", [False, False, False]),
         ("reflection", "Bc4xf7+ <sep> <right>", [True]),
         ("reflection", "Pa2a3 <sep> <right>", [False]),
         ("reflection", "Pa2a3 <sep> <wrong> Pa7a6", [True]),
@@ -160,6 +163,16 @@ def test_a_format_adds_tokens_that_reach_the_export(chesslm, line, tmp_path, mon
 def test_statements_are_checked_by_the_rules(style, trace, truths):
     response = tokens.from_text(f"{trace} </T> Bc4xf7+ <call_env>")
     assert chess_task(style).statements(LEGAL, response) == truths
+
+
+def test_notes_list_the_kings_legal_steps_by_python_chess(line):
+    for puzzle in load_puzzles(line / "puzzles", "train"):
+        board = board_after(puzzle.history)
+        board.push(chess.Move.null())
+        king = board.king(board.turn)
+        steps = [m for m in board.legal_moves if m.from_square == king and not board.is_castling(m)]
+        squares = [chess.square_name(king), *sorted(chess.square_name(m.to_square) for m in steps)]
+        assert tokens.to_text(notes(puzzle.history)).split() == squares
 
 
 def test_activations_are_transformers_hidden_states(line, pretrained):
@@ -223,6 +236,6 @@ def test_a_study_runs_on_positions(chesslm, preset, in_this_process, tmp_path):
     with pytest.raises(UserError, match="primary=generated"):
         chesslm("study", preset, *words, primary="generated", out=tmp_path)
     chesslm("study", preset, *words, prompt="position", primary="generated", out=tmp_path)
-    assert read_json(tmp_path / "rl/100k-4k-s0/model.json")["style"] == "notes"
+    assert read_json(tmp_path / "rl/100k-4k-s0/model.json")["style"] == "board_notes"
     assert not (tmp_path / "proposer").exists()
     chesslm("verify", input=tmp_path)

@@ -1,8 +1,9 @@
-"""Notes traces: the defending king's square, and the squares that it could step to.
+"""Notes on the board: the defending king's square, and the squares that it could step to.
 
 <T> g8 f8 h8 </T>    answer
 """
 
+import functools
 from collections.abc import Iterator, Sequence
 
 import chess
@@ -20,18 +21,19 @@ class NotesTask(ChessTask):
         return (after_thinking(puzzle, [notes(puzzle.history)]) for puzzle in problems)
 
     def statements(self, problem: Puzzle, response: Sequence[int]) -> list[bool]:
-        said, true = self.first_turn(response)[0] or b"", notes(problem.history)
-        return [
-            said[:1] == true[:1],
-            *((x in said[1:]) == (x in true[1:]) for x in {*said[1:], *true[1:]}),
-        ]
+        """The king's square, and each square that is listed or free: to omit one is false too."""
+        if (said := self.first_turn(response)[0]) is None:
+            return []
+        true = notes(problem.history)
+        listed, free = set(said[1:]), set(true[1:])
+        return [said[:1] == true[:1], *(each in listed & free for each in sorted(listed | free))]
 
 
+@functools.lru_cache(maxsize=1024)  # each of a puzzle's rollouts asks
 def notes(history: bytes) -> bytes:
     board = board_after(history)
-    side = not board.turn
-    king = board.king(side)
-    board.remove_piece_at(king)
-    around = chess.SquareSet(chess.BB_KING_ATTACKS[king] & ~board.occupied_co[side])
-    free = sorted(chess.square_name(s) for s in around if not board.is_attacked_by(not side, s))
-    return from_text(" ".join([chess.square_name(king), *free]))
+    defender = not board.turn
+    (king,) = board.pieces(chess.KING, defender)
+    steps = chess.SquareSet(chess.BB_KING_ATTACKS[king] & ~board.occupied_co[defender])
+    free = [square for square in steps if not board.is_attacked_by(board.turn, square)]
+    return from_text(" ".join([chess.square_name(king), *sorted(map(chess.square_name, free))]))

@@ -60,7 +60,7 @@ class ExemplarTask(ChessTask):
         return self.example(problem, rng.choice(choices[self.shown]))
 
     def statements(self, problem: Puzzle, response: Sequence[int]) -> list[bool]:
-        return [named_skill(response) in self.true_names(problem)]
+        return [named in self.true_names(problem)] if (named := named_skill(response)) else []
 
     def example(self, problem: Puzzle, skill: str) -> bytes:
         """Never from the problem's own game."""

@@ -52,7 +52,9 @@ class ReflectionTask(ChessTask):
     def statements(self, problem: Puzzle, response: Sequence[int]) -> list[bool]:
         """The verdict on the attempt. The attempt itself claims nothing."""
         attempt, is_called_right = read_reflection(self.first_turn(response)[0] or b"")
-        return [is_called_right == starts_right(problem, attempt)]
+        return (
+            [] if is_called_right is None else [is_called_right == starts_right(problem, attempt)]
+        )
 
 
 def reflect(puzzle: Puzzle, error: bytes | None, train_on_errors: bool) -> Response:
