@@ -3,6 +3,4 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 scripts/setup.sh dev
-# One more than the cores, since some tests spend their time waiting for other programs.
-workers=$(($(nproc) < 4 ? $(nproc) + 1 : 4))
-exec .venv/bin/pytest --numprocesses=$workers --dist=loadfile --no-loadscope-reorder "$@"
+exec .venv/bin/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile --no-loadscope-reorder "$@"

@@ -73,7 +73,8 @@ def cases(chesslm, shared, games, pretrained, traces, finetuned, puzzles):
         "target": f"{pretrain} tokens=3e4 target_loss=3.4",
         "sft": sft,
         "sft-fsdp": f"{sft} fsdp={HAS_FSDP_ON_A_CPU}",
-        "rl": f"{rl} steps=10 prompts=3 sampler=adaptive",
+        "rl": f"{rl} steps=10 prompts=3",
+        "rl-adaptive": f"{rl} steps=4 prompts=6 sampler=adaptive",
         "rl-kl": f"{rl} steps=2 prompts=1 kl_coef=0.1",
         "rl-mixed": f"{rl} steps=3 prompts=4 algorithm=gspo dynamic_sampling=true mini_batches=2"
         " sampling_rounds=2 clip=0.2 clip_high=0.2 entropy_coef=0.01 full_lr_groups=2",
@@ -116,7 +117,8 @@ def assert_alike(one, two):
 
 
 @pytest.mark.parametrize(
-    "name", ["pretrain", "pretrain-position", "target", "sft", "rl", "rl-kl", "rl-mixed"]
+    "name",
+    ["pretrain", "pretrain-position", "target", "sft", "rl", "rl-adaptive", "rl-kl", "rl-mixed"],
 )
 def test_losses_gradients_and_weights_match(runs, name):
     assert_alike(runs / "one" / name, runs / "two" / name)

@@ -167,9 +167,9 @@ def test_trouble_ends_when_a_run_recovers():
 @pytest.mark.parametrize(
     ("key", "code", "message"),
     [
-        ("reward", "lambda episode: None", "a finite number, but returned None"),
-        ("reward", "lambda episode: [1, 0]", r"a finite number, but returned list \[1, 0\]"),
-        ("reward", "lambda episode: float('nan')", "a finite number, but returned float nan"),
+        ("reward", "lambda episode: None", "a dict of them, but returned None"),
+        ("reward", "lambda episode: [1, 0]", r"a dict of them, but returned list \[1, 0\]"),
+        ("reward", "lambda episode: float('nan')", "a dict of them, but returned float nan"),
         ("reward", "lambda episode, board: 1", r"must take \(episode\).*'board'"),
         ("advantage", "lambda r: r.flatten()", r"shape \(4, 4\).* Tensor of shape \(16,\)"),
         ("advantage", "lambda r: r.numpy()", r"a tensor .* ndarray of shape \(4, 4\)"),

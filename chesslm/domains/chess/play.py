@@ -103,7 +103,7 @@ class Player(LoadedModel):
 
     def _encode(self, text: str) -> tuple[Sequence[int], Sequence[int]]:
         setup, moves = tokens.split_setup(self._line(text))
-        return [BOS, *self._task.as_read(setup)], moves
+        return [BOS, *self._task.as_read(setup)], list(moves)
 
     def _line(self, game: Game) -> bytes:
         line = spell_game(game)

@@ -228,7 +228,7 @@ def test_the_board_analysis_has_its_controls_and_a_plot(chesslm, line, in_this_p
         assert own["by_layer"][0]["accuracy"] == pytest.approx(result["commonest_piece"], abs=0.01)
     table = Path(__file__).parents[3] / "docs/results/demo.csv"
     chesslm("report", input=table, analyses=tmp_path / "board", out=tmp_path / "report")
-    assert (tmp_path / "report/index.html").read_text().count("random weights")
+    assert (tmp_path / "report/report.html").read_text().count("random weights")
 
 
 def test_a_study_runs_on_positions(chesslm, preset, in_this_process, tmp_path):

@@ -71,7 +71,7 @@ def test_what_cannot_be_analysed_is_named(chesslm, answering, puzzles, tmp_path,
     ("body", "line", "message"),
     [
         ("return 3", "analyze analysis=odd:f init=M", "must return a dict"),
-        ("return [1]", "traces format=odd:f", "must return text"),
+        ("return 1", "traces format=odd:f", "must return text"),
         ("return 'a1a1'", "traces format=odd:f", "plies: a1a1"),
         ("return (", "traces format=odd:f", "odd.py:2"),
         ("return ''", "traces format=odd.py:f", "without its .py"),
