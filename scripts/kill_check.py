@@ -78,7 +78,7 @@ def main() -> None:
         root, seconds = Path(name), {}
         for stage in STAGES:
             run(root, stage, stage)
-        for turn, stage in enumerate(KILLED):
+        for turn, stage in enumerate(KILLED[: arguments.kills]):
             started = time.monotonic()
             run(root, stage, f"{stage}-timed")  # now that the compiled code is cached
             seconds[stage] = time.monotonic() - started

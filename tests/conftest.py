@@ -189,8 +189,10 @@ TINY = {
     "pretrain": {"batch_tokens": 1000, "warmup_tokens": 1000, "val_tokens": 1000},
     "sft": {"epochs": 1},
     "rl": {"steps": 2, "prompts": 4, "eval_every": 1, "eval_samples": 2},
-    "eval": {"samples": 2},
+    "eval": {"samples": 2, "coverage_k": 4},
 }
+# For nodes in processes of their own: to load and check the kernels takes longer than their work.
+WITHOUT_KERNELS = [f"{stage}.kernels=false" for stage in ("pretrain", "sft", "rl", "eval")]
 
 
 @pytest.fixture(scope="module")

@@ -37,7 +37,7 @@ SMALLER = {
     "rl": "steps=1 prompts=2 eval_puzzles=2",
     "eval": "limit=4 coverage_k=16",
     "analyze": "samples=2 limit=4",
-    "study": "sizes=[100k,300k] budgets=[4000,8000]",
+    "study": "sizes=[100k,300k] budgets=[4000,8000] eval.limit=4 rl.eval_puzzles=2",
 }
 
 

@@ -20,7 +20,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 
 import chesslm
 from benchmarks import workloads
-from chesslm.domains.chess import task
+from chesslm.domains.chess import judging
 from chesslm.domains.chess.judging import legal_moves_at
 from chesslm.domains.chess.puzzles.puzzle import Puzzle, load_puzzles
 from chesslm.domains.chess.rules.tokens import CALL_ENV, END_THINK, EOS
@@ -138,7 +138,7 @@ class Step:
                 played = b"".join(bytes(part) for part, _ in answer(puzzle))
             text = [*trace, END_THINK, *played]
             row[: len(text)] = text
-        task._legal_moves.cache_clear()  # each step has new puzzles
+        judging._legal_moves.cache_clear()  # each step has new puzzles
         return torch.from_numpy(script_RT)
 
     def replay(self, kept: decoder.Decoder, seated: int, temperature: float) -> None:

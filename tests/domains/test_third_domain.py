@@ -12,6 +12,7 @@ import pytest
 import transformers
 
 from chesslm.utils.files import read_json
+from tests.conftest import WITHOUT_KERNELS
 
 ROOT = Path(__file__).parents[2]
 MANUAL = (ROOT / "docs/extending.md").read_text(encoding="utf-8").partition("## A new domain")[2]
@@ -33,7 +34,7 @@ def fork(tmp_path_factory):
     for line in re.findall(r"^chesslm (.*)", MANUAL.replace("\\\n", ""), re.MULTILINE):
         command = [sys.executable, "-m", "chesslm", *shlex.split(line)]
         if line.startswith("study"):  # the copy would spend a minute compiling its own kernels
-            command += [f"{stage}.kernels=false" for stage in ("pretrain", "sft", "rl", "eval")]
+            command += WITHOUT_KERNELS
         environment = os.environ | {"PYTHONPATH": str(root)}
         done = subprocess.run(command, cwd=root, env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr

@@ -15,6 +15,7 @@ from chesslm.study.slurm.site import read_site
 from chesslm.utils.errors import UserError
 from chesslm.utils.files import read_json, read_jsonl
 from chesslm.utils.slurm import Controller
+from tests.conftest import WITHOUT_KERNELS
 
 ROOT = Path(__file__).parents[2]
 SLURM = Controller()
@@ -77,6 +78,7 @@ def test_a_study_with_a_requeue_and_a_failure(
         f"puzzles={puzzles}",
         "traces.format=marked_answer",
         "trunk_share=0",
+        *WITHOUT_KERNELS,
     ]
     arms = "sweep.rl.reward=[ours:waits,ours:breaks]"
 

@@ -197,7 +197,8 @@ def read_fen(text: np.ndarray, at: int) -> tuple[Board, bool]:
             return START, False
         at += 1
     if is_black:
-        board = Board(*board[:5], board.theirs, board.ours, castling, passant, is_black)
+        kinds = board.pawns, board.knights, board.diagonal, board.straight, board.kings
+        board = Board(*kinds, board.theirs, board.ours, castling, passant, is_black)
     at = _next_field(text, at)
     file, rank = _letter(text, at) - _A, _letter(text, at + 1) - _ONE
     if 0 <= file < 8 and rank == 5 - 3 * is_black:
