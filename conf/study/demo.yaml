@@ -1,5 +1,5 @@
 # @package _global_
-# Twelve tiny runs on generated games: the smallest study that can give a verdict.
+# Twelve tiny runs on generated games: the fewest for which a verdict is possible.
 out: out/demo
 sizes: [100k, 300k]
 budgets: [3e5, 9e5, 2.4e6]
