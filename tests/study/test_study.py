@@ -18,7 +18,6 @@ from chesslm.study.costs import Estimator
 from chesslm.study.graph import Graph
 from chesslm.utils.errors import UserError
 from chesslm.utils.files import read_json, read_jsonl, write_json
-from tests.conftest import WITHOUT_KERNELS
 from tests.nodes import run_node
 
 PRESETS = Path(__file__).parents[2] / "conf/study"
@@ -99,7 +98,6 @@ def test_reuse_a_wider_grid_and_a_failed_arm(study, preset, tmp_path, capsys):
         return len({path.exists() and path.stat().st_mtime_ns for path in results}) == 1
 
     words = [preset, f"reuse={first}", "budgets=[4000,8000,16000]", f"out={tmp_path}"]
-    words += WITHOUT_KERNELS
     done = run("study", *words, "extra.typo={size:100k,budget:4000,sft.context:1}")
     assert done.returncode == 1 and "longer than context=1" in done.stderr
     nodes = [node["name"] for node in read_json(tmp_path / "graph.json")["nodes"]]
