@@ -1,18 +1,22 @@
 # @package _global_
-# Twelve tiny runs on generated games: the fewest for which a verdict is possible.
+# Fifteen tiny runs on generated endgames. Real games need far more SFT: use `ladder` for them.
 out: out/demo
+prompt: position
 sizes: [100k, 300k]
-budgets: [3e5, 9e5, 2.4e6]
+budgets: [1e5, 4e5, 1.6e6]
 seeds: 2
+per_size:
+  100k: {seeds: 3}
 trunk_share: 0.85
-proposer: {model: 100k, tokens: 3e5}
-corpus: {games: 30000, mine_share: 0.5, val_share: 0.005}
+proposer: {model: 100k, tokens: 3e5}  # only if you ask for search trees
+corpus: {games: 70000, mine_share: 0.3, val_share: 0.01}
 puzzle_set:
-  mined: 5000
+  mined: 10000
   mate_shares: [1, 0, 0]
   balanced_share: 0.7
-  max_history_tokens: 200
-  test_share: 0.16
+  val_share: 0.05
+  test_share: 0.08
 pretrain: {val_tokens: 3e4, eval_every: 100000}
+sft: {tokens: 3e5}
 rl: {steps: 60, eval_every: 30, eval_puzzles: 32, inspect_every: 30}
 eval: {samples: 4, coverage_k: 16}

@@ -15,8 +15,9 @@ from chesslm.utils.lazy import lazy
 
 # Past this size, each raw file is a node of its own, so that a cluster reads them side by side.
 PARALLEL_BYTES = 1 << 30
-_SELFPLAY_GAME_TOKENS, _MONTH_TOKENS = 230, 2e10
-_ROW_TOKENS_PER_TOKEN = 2.6  # a position comes before every ten plies
+_MONTH_TOKENS = 2e10
+_SELFPLAY_GAME_TOKENS = {"history": 230, "position": 47}  # as pretraining reads them
+_ROW_TOKENS_PER_TOKEN = 2.7  # a position comes before every ten plies
 # For a dry run. Mining is in core-seconds for each puzzle kept, for mates in one, two and three.
 _MATE_SECONDS, _TACTIC_SECONDS = (5e-4, 2e-3, 2e-2), 2.0
 _LICHESS_PUZZLES, _TABLE_SECONDS, _READ_PER_KEPT = 5e6, 300, 2
@@ -85,7 +86,10 @@ class ChessNodes(DataNodes):
         growth = _ROW_TOKENS_PER_TOKEN if self.settings.prompt == "position" else 1
         folder = games if isinstance(games, Path) else self.nodes.out / games.name
         if isinstance(games, Path) or is_done(folder):
-            return read_result(folder)["train_tokens"] * growth
+            result = read_result(folder)
+            if result["prompt"] == self.settings.prompt == "position":
+                return result["train_row_tokens"]
+            return result["train_tokens"] * growth
         keys, given = games.settings, self.settings.games
         if given and not kind_of(given):
             tokens = sum(
@@ -94,7 +98,7 @@ class ChessNodes(DataNodes):
                 for path in files.expand(given)
             )
         elif keys.source == "selfplay":
-            tokens = keys.games * _SELFPLAY_GAME_TOKENS
+            tokens = keys.games * _SELFPLAY_GAME_TOKENS[self.settings.prompt] / growth
         else:
             tokens = max(len(keys.months), len(games.after)) * _MONTH_TOKENS
         return growth * min(tokens * (1 - keys.val_share - keys.mine_share), keys.tokens or tokens)

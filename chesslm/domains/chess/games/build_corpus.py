@@ -99,7 +99,10 @@ def _sources(settings: GamesSettings, sieve: Sieve, cache: Path) -> list[Source]
     if val := settings.val:
         sources.append(lambda start: map(sieve.usable, stored_batches(val, ["val"], start)))
     if settings.source == "selfplay":
-        play = functools.partial(selfplay_batches, settings.games, settings.seed, workers)
+        endgames = settings.prompt == "position"
+        play = functools.partial(
+            selfplay_batches, settings.games, settings.seed, workers, endgames=endgames
+        )
         sources.append(sifted(play))
     elif settings.source == "lichess":
         sources += map(sifted, lichess.month_sources(settings, cache))

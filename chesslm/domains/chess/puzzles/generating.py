@@ -16,19 +16,8 @@ from chesslm.domains.chess.rules.compiled import int64
 from chesslm.domains.chess.rules.keys import image_keys
 from chesslm.domains.chess.rules.mates import LONGEST_MATE, mates_by_checks, solve
 from chesslm.domains.chess.rules.position import Position
+from chesslm.domains.chess.rules.random_setups import random_setups
 from chesslm.domains.chess.rules.setups import is_sound, read_setup
-from chesslm.domains.chess.rules.tokens import (
-    BISHOP,
-    BLACK,
-    END_SETUP,
-    FIRST_SQUARE,
-    KING,
-    KNIGHT,
-    PAWN,
-    QUEEN,
-    ROOK,
-    WHITE,
-)
 from chesslm.domains.chess.settings import PuzzlesSettings
 from chesslm.utils.jit import compiled
 from chesslm.utils.seeds import seed_of
@@ -36,8 +25,6 @@ from chesslm.utils.threads import ordered_map
 
 _POSITIONS_PER_JOB = 4096
 _BARREN_JOBS = 50  # so many in a row with nothing new mean that the positions have run out
-_KINDS = [QUEEN, ROOK, ROOK, BISHOP, BISHOP, KNIGHT, KNIGHT, PAWN, PAWN]
-_ATTACKERS_SHARE = 0.6  # of the pieces besides the kings
 log = logging.getLogger(__name__)
 
 
@@ -65,7 +52,8 @@ def _distinct(length: int, settings: PuzzlesSettings) -> Generator[Candidate, No
 
 def _search(length: int, settings: PuzzlesSettings, job: int) -> list[Candidate]:
     rng = np.random.default_rng(seed_of(settings.seed, "generated", length, job))
-    setups, found = _random_setups(rng, settings.min_pieces, settings.max_pieces), []
+    setups = random_setups(rng, _POSITIONS_PER_JOB, settings.min_pieces, settings.max_pieces)
+    found = []
     for row in np.flatnonzero(_are_mates(setups, length)):
         position = Position(read_setup(setups[row], 0)[0])
         history, solution = position.setup(), solve(position.board, length).tobytes()
@@ -75,38 +63,6 @@ def _search(length: int, settings: PuzzlesSettings, job: int) -> list[Candidate]
             Candidate(name, "generated", None, themes, history, solution, keys[0], min(keys))
         )
     return found
-
-
-def _random_setups(rng: np.random.Generator, fewest: int, most: int) -> np.ndarray:
-    """A row for each, padded. No two pieces share a square, but a king may be left in check."""
-    count = _POSITIONS_PER_JOB
-    setups = np.full((count, 2 * most + 3), END_SETUP, np.uint8)
-    squares = FIRST_SQUARE + rng.random((count, 64)).argsort(axis=1)
-    kinds, colours = rng.choice(_KINDS, (count, most)), rng.integers(2, size=count)
-    pieces = rng.integers(fewest, most + 1, count)
-    defenders = 1 + rng.binomial(pieces - 3, 1 - _ATTACKERS_SHARE)
-    _place(setups, squares, kinds, colours, pieces, defenders)
-    return setups
-
-
-@compiled
-def _place(
-    setups: np.ndarray,
-    squares: np.ndarray,
-    kinds: np.ndarray,
-    colours: np.ndarray,
-    pieces: np.ndarray,
-    defenders: np.ndarray,
-) -> None:
-    for row, setup in enumerate(setups):
-        at = 0
-        for piece in range(pieces[row]):
-            is_king = piece == 0 or piece == defenders[row]
-            if is_king:
-                setup[at] = WHITE if (piece == 0) == colours[row] else BLACK
-                at += 1
-            setup[at], setup[at + 1] = KING if is_king else kinds[row, piece], squares[row, piece]
-            at += 2
 
 
 @compiled

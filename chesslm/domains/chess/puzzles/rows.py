@@ -30,6 +30,7 @@ _LAYOUTS = [
     ((ANSWER, _GAME), ("PuzzleId", "id", *_LABELS)),
 ]
 _POSITION_FILES = (".epd", ".pgn")
+_KINDS = tables.USUAL, _POSITION_FILES, tables.ARRAYS
 _FEN = re.compile(r"(?:[1-8KQRBNPkqrbnp]{1,8}/){7}[1-8KQRBNPkqrbnp]{1,8}\s+[wb]\b")
 _GAME_ID = re.compile(r"(?:^|/)([A-Za-z0-9]{8})(?:[A-Za-z0-9]{4})?(?:/white|/black|/)?(?:[#?].*)?$")
 
@@ -39,7 +40,7 @@ def puzzle_rows(
 ) -> Iterator[Row]:
     """The paper's filter is for Lichess's rows, and lets all others pass."""
     skipped = skipped or Skipped()
-    found, ignored = streams.files_of_kind(path, tables.SUFFIXES, _POSITION_FILES)
+    found, ignored = streams.files_of_kind(path, *_KINDS)
     streams.note_ignored(path, ignored)
     for file in found:
         if streams.suffix_of(file) in _POSITION_FILES:
@@ -58,7 +59,7 @@ def puzzle_rows(
 
 def source_of(path: Path, names: Mapping[str, str]) -> str:
     """`lichess` for a table in Lichess's layout, and `table` for any other."""
-    first = streams.files_of_kind(path, tables.SUFFIXES, _POSITION_FILES)[0][0]
+    first = streams.files_of_kind(path, *_KINDS)[0][0]
     is_table = streams.suffix_of(first) not in _POSITION_FILES
     return "lichess" if is_table and _layout_of(first, names).required == _LICHESS else "table"
 

@@ -273,6 +273,18 @@ def test_selfplay_games_are_legal_distinct_and_mostly_end_in_mate(chesslm, show,
     assert mates > 60
 
 
+def test_selfplay_for_positions_is_distinct_endgames_that_end_in_mate(chesslm, show, tmp_path):
+    chesslm("games", source="selfplay", prompt="position", games=300, out=tmp_path)
+    games = show(tmp_path)
+    assert len({(game["fen"], str(game["moves"])) for game in games}) == 300
+    for game, moves in zip(games, moves_of(games), strict=True):
+        board = chess.Board(game["fen"])
+        assert board.is_valid() and 4 <= len(board.piece_map()) <= 6
+        for move in moves.split():
+            board.push_uci(move)
+        assert board.is_checkmate()
+
+
 @pytest.mark.parametrize("share", [None, 0, 0.3, 0.95, 1])
 def test_a_share_of_whole_games_end_in_mate(chesslm, show, all_games, tmp_path, share):
     keys = {"input": all_games, "mate_share": "null" if share is None else share}
