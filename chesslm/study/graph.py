@@ -27,8 +27,6 @@ class Graph:
         self.settings, self.out = settings, settings.out.absolute()
         self.nodes = Nodes(self.out, settings.reuse, settings.rerun_from)
         self.domain = domains.get(settings.task)
-        if settings.prompt not in self.domain.prompt_usage:
-            raise UserError(f"task={settings.task} has no prompt={settings.prompt}.")
         self.data = (self.domain.data_nodes or DataNodes)(self.domain, settings, self.nodes)
         if settings.primary not in self.data.sources():
             known = ", ".join(self.data.sources())

@@ -105,8 +105,12 @@ class StudySettings(WriterSettings):
         """
         names = [str(name).lower() for name in as_list(keys["sizes"])]
         sizes = [SIZES[name].params for name in names if name in SIZES]
-        traces = domains.get(str(keys["task"])).with_format(keys["traces"], keys["prompt"])
+        domain = domains.get(str(keys["task"]))
+        # A preset's prompt is for chess, and another task may have only one.
+        prompt = keys["prompt"] if "position" in domain.prompt_usage else "history"
+        traces = domain.with_format(keys["traces"], prompt)
         return keys | {
+            "prompt": prompt,
             "traces": recipe.with_tree(traces, min(sizes, default=math.inf)),
             "trunks_tuned_for": keys["trunks_tuned_for"] or _middle_budget(keys),
         }

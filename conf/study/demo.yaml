@@ -17,6 +17,7 @@ puzzle_set:
   val_share: 0.05
   test_share: 0.08
 pretrain: {val_tokens: 3e4, eval_every: 100000}
-sft: {tokens: 3e5}
+traces: {examples: 3500}
+sft: {epochs: 1}
 rl: {steps: 60, eval_every: 30, eval_puzzles: 32, inspect_every: 30}
 eval: {samples: 4, coverage_k: 16}
