@@ -1,12 +1,10 @@
 # @package _global_
-# Fifteen tiny runs on generated endgames. Real games need far more SFT: use `ladder` for them.
+# Eighteen tiny runs on generated endgames. Real games need far more SFT: use `ladder` for them.
 out: out/demo
 prompt: position
 sizes: [100k, 300k]
 budgets: [1e5, 4e5, 1.6e6]
-seeds: 2
-per_size:
-  100k: {seeds: 3}
+seeds: 3
 trunk_share: 0.85
 proposer: {model: 100k, tokens: 3e5}  # only if you ask for search trees
 corpus: {games: 70000, mine_share: 0.3, val_share: 0.01}
