@@ -14,3 +14,7 @@ tokens: null  # how many it was pretrained on, which a fit needs; null: read fro
 games: null  # a games or text folder; the model's loss is measured on its validation split
 val_tokens: 2e6  # score at most this many validation tokens
 context: 1024  # the window length for val_loss_windowed
+
+# RoPE may be plain, linear, YaRN or Llama 3's. Biases, sliding windows and quantised weights are refused.
+# The paper's SFT models were trained with <bos> and plain RoPE, but scored with YaRN and no <bos>. To compare with
+# its figures, give bos=false. Validation loss, and a model that `sft` trains from it, still have <bos>.

@@ -3,7 +3,7 @@
 # The default schedule is warmup-stable-decay (WSD). To share training between token budgets, train
 # a "trunk" with schedule=constant, then branch from it with init= and schedule=cooldown.
 # Where lr, batch_tokens, warmup_tokens or weight_decay is null, it follows from the model's shape and
-# the tokens, or is init's. result.json has the values under `recipe`; docs/recipe.md has the rule.
+# the tokens, or is init's. result.json has the values under `recipe`; docs/training.md has the rule.
 # recipe=study selects the paper's recipe: AdamW, a cosine schedule, windows and large batches.
 defaults:
   - _training
@@ -39,3 +39,15 @@ max_epochs: 1  # the most passes over the data to allow
 val_tokens: 2e6  # score at most this many validation tokens
 eval_every: null  # steps between logged validation losses; null: as often as costs 5% of the training
 fsdp: false  # on several devices, shard the weights and optimizer state (FSDP2) to save memory
+
+# result.json:
+#   val_loss             nats per token, with each game scored whole and alone, in fp32
+#   val_loss_per_move, val_loss_per_byte    the same total, for each move, or each byte of text
+#   val_loss_windowed    the paper's measure, on joined games cut into windows; only for prompt=history
+#   val_set              a hash of the games scored. Losses are comparable only if it is the same
+#   tokens, epochs, flops    flops is 6NT, for N parameters and T tokens, with those of init
+#   trials, search_flops     with target_loss: each budget tried, and all the work
+#   trouble              diverged: the loss is within 2% of a uniform guess, or after 100 steps no better than the
+#                        tokens' frequencies, or ends 0.5 nats above its lowest.
+#                        missed_target: tokens, or 20 trials, did not reach target_loss; the nearest model is kept
+# A trunk also keeps optimizer.pt, from which its branches start.

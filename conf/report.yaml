@@ -10,3 +10,7 @@ predictions: []  # plan folders to score, besides those in the study's predictio
 analyses: []  # analyze folders to show, besides the study's own
 wandb: auto  # online, offline, disabled or auto (WANDB_MODE if set, else online only if logged in)
 wandb_group: null  # the wandb group for the summary run; null: the first input's name
+
+# Beside report.html are figures/NAME.pdf and .svg, and tables/NAME.csv, unrounded and with accuracies as fractions.
+# tables/checkpoints.csv is in the form that `fit` reads. A name that a spreadsheet would run gets a leading '.
+# watch=true looks for changes every 2 seconds, or 30 under Slurm. Give it an out= of its own.

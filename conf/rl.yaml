@@ -1,6 +1,6 @@
 # Train a model to solve puzzles with GRPO or a variant, scoring validation puzzles along the way.
 # Where lr, prompts, warmup_steps or weight_decay is null, it follows from the model's shape.
-# result.json has the values under `recipe`; docs/recipe.md has the rule.
+# result.json has the values under `recipe`; docs/training.md has the rule.
 defaults:
   - _training
   - _runtime
@@ -54,3 +54,36 @@ inspect_every: 10  # steps between saving sample rollouts and, if kl_coef is 0, 
 keep_optimizer: false  # keep the optimizer's state with each checkpoint, for branch=
 branch: null  # an rl folder to continue from, with its keys as the defaults
 step: null  # the checkpoint of branch= to continue from
+
+# advantage:     centred is the reward minus its group's mean. standardised divides that by the group's standard
+#                deviation, and batch_standardised by the step's. leave_one_out subtracts the mean of the others.
+#                pass_at_k is the standardised pass@k of the sets that hold the rollout, for rewards of 0 or 1.
+#                best is 1 for the group's highest reward, if that is above 0.
+# policy_loss:   cispo weights the policy gradient by the clipped ratio, so that no token loses its gradient.
+#                Clipping and ratio act only if mini_batches or updates is above 1.
+# loss_average:  sequence and prompt take the mean within each rollout or group first, and sum the sum.
+#                constant divides that sum by max_new_tokens. accepted counts only rollouts with an advantage.
+#
+# metrics.jsonl:
+#   reward, reward/NAME, solved_rate, illegal_rate, malformed_rate, truncated_rate    over all the step's rollouts
+#   entropy              the mean negative log-probability of the sampled tokens
+#   kl                   from init, by the k3 estimator; with kl_coef=0, on 16 groups every inspect_every steps
+#   no_advantage_share, discarded_share    of groups. With the first near 1, RL has nothing to learn from
+#   loss, grad_norm, lr  of the step's last optimizer step
+#   clip_fraction        the share of trained tokens whose ratio lay outside the clip range
+#   logprob_gap          between the sampler and the trainer; about 1e-6 in fp32
+#   flops                as the paper counts: 8N for each token of each prompt and response, 10N with a KL penalty,
+#                        and 6N more for each further update
+#   executed_flops       what really ran, with shared prompts and skipped groups
+#   val/pass@1, val/gain, val/trace_truth    on validation puzzles
+#   trouble              the codes below. result.json has a sentence for each that holds at the end
+#
+# From its tenth step, a run is checked over its last 20:
+#   format_not_learnt    over 10% of the starting model's responses were malformed or truncated; SFT is the cause
+#   losing_format, lost_format    that share has risen by 10 points, or is over 60%
+#   no_signal            under 1% of groups had an advantage
+#   solving_less         the solved rate has clearly halved from its best, and no recent validation denies it
+#   more_illegal         likewise, legal answers have halved or fallen by 15 points
+#   limit_too_low        your max_new_tokens is too low for some training puzzles
+#
+# The folder also has checkpoints/step-000050/, each of which serves as an init=, and rollouts.jsonl.

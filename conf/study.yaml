@@ -54,3 +54,13 @@ doctor: null  # for a dry run: a folder from `chesslm doctor`, whose measured sp
 
 # To set a key of text, problems, pretrain, traces, sft, rl, eval or analyze, put that name first,
 # as in rl.steps=200. Keys of `games` go under corpus, and keys of `puzzles` under puzzle_set.
+
+# An arm may hold keys of corpus, text, pretrain, traces, sft and rl, and also:
+#   skip_sft: true       RL starts from the pretrained model
+#   cooldown.data.KEY    it shares the trunk, and cools down on other data, which it reads from the start
+#   pick_rates.STAGE     rates to try with its own keys
+# pick_rates tunes the stages in order, on one model of each size. A rate that stays at the edge of those tried
+# is the trouble rate_at_edge. target_losses cannot be combined with cooldown.
+#
+# The folder has report.html, logs/, a folder for each node, and graph.json with every node's keys.
+# result.json has spearman, verdict, questions, trouble by node, and runs: the rows that `fit` reads.

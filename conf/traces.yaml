@@ -24,3 +24,5 @@ marks: true  # for tree: write x, + and # in the lines. The correct line is ofte
 wrong_share: 0.5  # for reflection: the share of first attempts that are wrong
 train_on_errors: false  # for reflection: put loss on wrong attempts too, which teaches the model to make them
 seed: 0
+
+# The folder has traces.parquet (id, prompt, response, is_supervised), and some traces as text in preview.txt.

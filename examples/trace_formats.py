@@ -1,4 +1,4 @@
-"""The trace formats that lost to `board_notes` in docs/positions.md. Each is one function.
+"""Other trace formats for positions, which scored below `board_notes`. Each is one function.
 
 Copy this file into your working directory, and give `traces format=trace_formats:guards`.
 """

@@ -40,8 +40,13 @@ def test_a_tree_is_the_papers_only_if_every_size_can_learn_it():
         return keys.first_moves, keys.lines, keys.plies
 
     assert tree("study=paper") == tree("sizes=[5m,1b]") == (8, 8, 5)
-    assert tree() == tree("sizes=[2m,1b]") == (2, 1, 1)
+    assert tree("prompt=history") == tree("sizes=[2m,1b]") == (2, 1, 1)
     assert tree("sizes=[5m]", "traces.lines=2") == (8, 2, 5)
+
+
+def test_the_default_presets_prompt_does_not_bar_another_task():
+    graph = graph_of("task=math", "primary=generated", "text.tokens=1e6")
+    assert graph.nodes["traces/shared"].settings.format == "text"
 
 
 def test_an_sft_that_has_not_taught_the_format_says_so_and_rl_blames_it(

@@ -4,11 +4,13 @@ import contextlib
 import csv
 import json
 import re
+import runpy
 import shlex
 from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 import zstandard
 
 from chesslm import cli, commands
@@ -19,14 +21,15 @@ from chesslm.utils.files import read_json
 from tests.fit.planted import World, write_csv
 
 ROOT = Path(__file__).parents[1]
-FIRST = ["data", "training", "rl", "studies", "extending", "analyses", "fit", "report", "models"]
+FIRST = ["tutorial", "data", "training", "studies", "extending", "statistics"]
 PAGES = [*dict.fromkeys([*(ROOT / f"docs/{n}.md" for n in FIRST), *sorted(ROOT.glob("docs/*.md"))])]
 PAGES += [ROOT / "README.md", ROOT / "CHANGELOG.md"]
 # These need a network, a cluster, a terminal or hours: they are only parsed.
 TOO_DEAR = re.compile(
     r"source=lichess|HuggingFaceTB|pavelslab|imported=|/scratch|smol|^(uci|doctor)|^(torchrun|srun)|pdb"
 )
-PLANNED_ONLY = re.compile(r" study=|analyses\.|target_losses")  # tests/study/ runs their like
+# tests/study/ runs their like.
+PLANNED_ONLY = re.compile(r"study=docs|study=math|dry_run|analyses\.|target_losses")
 SMALLER = {
     "games": "mine_share=0.3 val_share=0.03",
     "puzzles": "mined=60 mate_shares=[1,0,0] val_share=0.2 test_share=0.2",
@@ -37,8 +40,9 @@ SMALLER = {
     "rl": "steps=1 prompts=2 eval_puzzles=2",
     "eval": "limit=4 coverage_k=16",
     "analyze": "samples=2 limit=4",
-    "study": "sizes=[100k,300k] budgets=[4000,8000] eval.limit=4 rl.eval_puzzles=2",
 }
+SMALLER_STUDY = "eval.limit=4 rl.eval_puzzles=2 prompt=position"
+SMALLER_GRIDS = {"out/demo": "sizes=[100k,300k] budgets=[4000,8000]", "out/mine": "budgets=[8000]"}
 
 
 def commands_in(page):
@@ -52,12 +56,28 @@ def commands_in(page):
             yield line.removeprefix("chesslm "), words[words.index("chesslm") + 1 :]
 
 
-def smaller(command, *words, preset):
+def smaller_study(words, preset):
+    """A new study takes the tiny preset. One that has begun is run as it was typed."""
+    keys = dict(word.partition("=")[::2] for word in words)
+    out = keys.get("out", "out/demo")
+    if Path(out).exists():
+        return ["study", *words]
+    own = [word for word in words if not word.startswith("study=")]
+    return [
+        "study",
+        preset,
+        f"out={out}",
+        *own,
+        *SMALLER_STUDY.split(),
+        *SMALLER_GRIDS[out].split(),
+    ]
+
+
+def smaller(command, *words):
     def hundredth(word):
         return re.sub(r"(?<=tokens=\de)\d", lambda power: str(int(power[0]) - 2), word)
 
-    first = [preset, "out=out/demo"] if command == "study" else []
-    first += ["tokens=1e4"] if command == "pretrain" and "like=" not in words[0] else []
+    first = ["tokens=1e4"] if command == "pretrain" and "like=" not in words[0] else []
     words = map(hundredth, words) if command == "pretrain" else words
     return [command, *first, *words, *SMALLER.get(command, "").split()]
 
@@ -85,8 +105,9 @@ def write_a_readers_files(all_games):
             for p in (next(problems) for _ in range(20 if "test" in name else 400))
         ]
         Path(f"{name}.jsonl").write_text("\n".join(map(json.dumps, records)))
-    manual = (ROOT / "docs/extending.md").read_text(encoding="utf-8")
-    Path("mine.py").write_text(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1])
+    pages = [(ROOT / f"docs/{n}.md").read_text(encoding="utf-8") for n in ("tutorial", "extending")]
+    code = [re.search(r"```python\n(.*?)```", page, re.DOTALL)[1] for page in pages]
+    Path("mine.py").write_text("\n\n".join(code))
 
 
 @pytest.fixture(scope="module")
@@ -100,7 +121,7 @@ def desk(all_games, tmp_path_factory):
 def run_commands_of(page, preset):
     for line, typed in commands_in(page):
         words = [
-            word.replace("300k-2.4M", "300k-8k").replace("step=50", "step=0") for word in typed
+            re.sub(r"300k-[\d.]+M", "300k-8k", word).replace("step=50", "step=0") for word in typed
         ]
         if words == ["--help"]:
             cli.run(words)
@@ -109,8 +130,10 @@ def run_commands_of(page, preset):
             commands.parse(words[0], elsewhere)
         elif words[0] == "study" and PLANNED_ONLY.search(line):
             cli.run([*typed, "out=out/planned", "dry_run=true"])
+        elif words[0] == "study":
+            cli.run(smaller_study(words[1:], preset))
         else:
-            cli.run(smaller(*words, preset=preset))
+            cli.run(smaller(*words))
 
 
 def test_the_commands_run_in_a_readers_order(desk, preset, in_this_process):
@@ -120,7 +143,7 @@ def test_the_commands_run_in_a_readers_order(desk, preset, in_this_process):
     assert "+ <sep>" in Path("runs/checks/preview.txt").read_text()
     wordiness = read_json(Path("runs/wordiness/result.json"))
     assert wordiness["after"]["tokens"] >= 1 and wordiness["change"].keys() >= {"lines_ci"}
-    assert "legal_bonus" in Path("out/report/tables/arms.csv").read_text()
+    assert "legal_bonus" in Path("out/mine/report/tables/arms.csv").read_text()
 
 
 @pytest.mark.parametrize(
@@ -161,9 +184,24 @@ def test_the_table_of_sweeps(desk, preset):
     table = (ROOT / "docs/studies.md").read_text(encoding="utf-8").partition("## Sweeps")[2]
     rows = re.findall(r"\| `([^`]+)` \|$", table, re.MULTILINE)
     for keys in rows:
-        grid = [preset, "sizes=[100k,300k]", "budgets=[4e5]", "out=out/planned"]
+        grid = [preset, "sizes=[100k,300k]", "budgets=[4e5]", "prompt=position", "out=out/planned"]
         cli.run(["study", *grid, *shlex.split(keys), "dry_run=true"])
     assert len(rows) >= 7
+
+
+def test_the_reference_is_what_the_configs_give():
+    reference = runpy.run_path(str(ROOT / "scripts/write_reference.py"))
+    written = reference["PAGE"].read_text(encoding="utf-8")
+    assert written == reference["page"](), "Run scripts/write_reference.py."
+    for name, command in commands.table().items():
+        section = written.partition(f"\n## {name}\n")[2].partition("\n## ")[0]
+        own = yaml.safe_load(section.split("```")[1].removeprefix("yaml"))
+        assert own and own.keys() <= command.default_keys().keys()
+
+
+def test_the_manual_can_be_read_in_an_hour():
+    pages = [page for page in PAGES if page.name not in ("reference.md", "CHANGELOG.md")]
+    assert sum(len(page.read_text(encoding="utf-8").split()) for page in pages) <= 20_000
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -115,7 +115,7 @@ def test_paths_that_were_literal_still_are(path):
 
 def test_a_studys_nodes_do_not_interpolate_its_path():
     graph = Graph(commands.parse("study", ["out=${lr}"]))
-    node = graph.nodes["rl/100k-300k-s0"]
+    node = graph.nodes["rl/100k-400k-s0"]
     assert commands.parse("rl", shlex.split(node.command_line())[2:]) == node.settings
 
 

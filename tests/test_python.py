@@ -198,7 +198,7 @@ def test_a_domain_with_named_tokens_needs_no_code_to_be_scored():
 
 
 def test_the_example_notebook(cell, finetuned, puzzles, monkeypatch):
-    run = Path("out/demo/rl/300k-2.4M-s0").absolute()
+    run = Path("out/demo/rl/300k-1.6M-s0").absolute()
     package.run("rl", init=finetuned, puzzles=puzzles, **SMALL | {"prompts": 12}, out=run)
     Path("out/demo/puzzles").symlink_to(puzzles)
     Path("examples").mkdir()

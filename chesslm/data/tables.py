@@ -16,7 +16,9 @@ from chesslm.data import streams
 from chesslm.data.columns import Columns, Headerless
 from chesslm.utils.errors import UserError, excerpt
 
-SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet")
+# Beside other tables, a .json file is usually their metadata. So it is a kind of its own.
+USUAL, ARRAYS = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet"), (".json",)
+SUFFIXES = USUAL + ARRAYS
 # How R, Python, SQL, spreadsheets and PGN write a value that is missing.
 MISSING = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "None", "<NA>", "#N/A", "\\N", "?")
 MAX_LINE_CHARACTERS = 1 << 24
@@ -71,7 +73,7 @@ def read_table(
     header and a repeated header are passed over.
     """
     columns = Columns(tuple(required), tuple(optional), headerless)
-    found, ignored = streams.files_of_kind(path, SUFFIXES)
+    found, ignored = streams.files_of_kind(path, USUAL, ARRAYS)
     streams.note_ignored(path, ignored)
     for file in found:
         yield from rows_of(file, columns)
@@ -81,7 +83,7 @@ def rows_of(file: Path, columns: Columns) -> Iterator[Row]:
     if streams.is_parquet(file):
         yield from _parquet_rows(file, columns)
         return
-    for name, chunks in streams.streams(file, SUFFIXES):
+    for name, chunks in streams.streams(file, USUAL, ARRAYS):
         yield from stream_rows(name, chunks, columns)
 
 

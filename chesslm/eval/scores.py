@@ -58,12 +58,9 @@ def summarise(scores: Sequence[Score]) -> Figures:
 def paired(first: Sequence[Score], second: Sequence[Score]) -> dict[str, Figures]:
     """For each source, the second model's pass@1, and its lead over the first, puzzle by puzzle."""
 
-    def pass_rate(line: Score) -> float:
-        return line["stops"].get("solved", 0) / sum(line["stops"].values())
-
-    firsts, figures = {line["id"]: pass_rate(line) for line in first}, {}
+    firsts, figures = {line["id"]: _pass_rate(line) for line in first}, {}
     for source, part in _by("source", second).items():
-        leads = [pass_rate(line) - firsts[line["id"]] for line in part]
+        leads = [_pass_rate(line) - firsts[line["id"]] for line in part]
         figures[source] = _pass_rates(part) | mean("lead", [x["cluster"] for x in part], leads)
     return figures
 
@@ -157,11 +154,15 @@ def _trace_truth(scores: Sequence[Score]) -> Figures:
     return share("trace_truth", [line["cluster"] for line in scores], truths) if has_any else {}
 
 
+def _pass_rate(line: Score) -> float:
+    return line["stops"].get("solved", 0) / sum(line["stops"].values())
+
+
 def _rare_accuracy(scores: Sequence[Score]) -> Figures:
     if "is_rare" not in scores[0]:
         return {}
     rare = [line for line in scores if line["is_rare"]]
-    solved = [line["stops"].get("solved", 0) / sum(line["stops"].values()) for line in rare]
+    solved = [_pass_rate(line) for line in rare]
     clusters = [line["cluster"] for line in rare]
     return share("rare_accuracy", clusters, solved) | {"rare_puzzles": len(rare)}
 

@@ -1,4 +1,4 @@
-"""The fit's three questions. A `no` needs evidence just as a `yes` does: see docs/fit.md."""
+"""The fit's three questions. A `no` needs evidence just as a `yes` does: see docs/statistics.md."""
 
 from typing import cast
 

@@ -1,4 +1,4 @@
-"""The fields of a fit's `result.json`. docs/fit.md says what each means.
+"""The fields of a fit's `result.json`. conf/fit.yaml says what each means.
 
 A number that the data cannot give is NaN while the fit is made, and None once it is returned.
 """

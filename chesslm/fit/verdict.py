@@ -1,4 +1,4 @@
-"""The rule that gives the verdict, and the sentences that explain it. See docs/fit.md."""
+"""The rule that gives the verdict, and the sentences that explain it. See docs/statistics.md."""
 
 import numpy as np
 

@@ -1,6 +1,6 @@
 """The recipe: the values of the keys that are left null, from a model's shape and its tokens.
 
-A constant marked "swept" comes from `scripts/sweep_recipe.py`. docs/recipe.md has the sweeps.
+A constant marked "swept" comes from `scripts/sweep_recipe.py`. docs/results.md has the sweeps.
 """
 
 import math

@@ -106,7 +106,8 @@ class Estimator:
         return resources_of(self.site, node) if self.site else Resources(gpus=int(bool(node.size)))
 
     def workload(self, node: Node) -> Workload:
-        return self.graph.domain.workload(self.traces_behind(node), self.graph.data.problem_keys)
+        graph, traces = self.graph, self.traces_behind(node)
+        return graph.domain.workload(traces, graph.data.problem_keys, graph.settings.prompt)
 
     def parent(self, node: Node, *commands: str) -> Node | None:
         parents = (self.graph.nodes[name] for name in node.after)

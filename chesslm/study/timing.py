@@ -1,6 +1,6 @@
 """How long a node takes: from `doctor`'s figures, or else from a model of an H100.
 
-None of the model's constants has been measured on a GPU. docs/clusters.md states them.
+None of the model's constants has been measured on a GPU.
 """
 
 import math

@@ -148,7 +148,7 @@ class Domain(ABC):
         """The problem as a prompt shows it: an image of the stored one, or enough to draw it."""
         return stored
 
-    def workload(self, traces: TracesSettings, problem_keys: Keys) -> Workload:
+    def workload(self, traces: TracesSettings, problem_keys: Keys, prompt: Prompt) -> Workload:
         """A guess, for a dry run."""
         return Workload(200, 100, traces.examples or 10_000)
 

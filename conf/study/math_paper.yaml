@@ -2,6 +2,11 @@
 # The paper's math study, for a cluster: for each seed, one run at a constant learning rate (the
 # trunk), and 14 branches from it, each annealed over 5B tokens.
 # Download the data sets named below into data/. The model is a Qwen3 with OLMo-2's dimensions.
+# The paper lists no branch points, tests on 500 problems, and has a dual clip, which one update never reaches.
+# For its rates and batches, add:
+#   pretrain.parameterisation=standard pretrain.lr=4e-4 pretrain.batch_tokens=2097152 pretrain.weight_decay=0.033
+#   pretrain.warmup_tokens=2e9 sft.lr=1e-5 sft.batch_examples=512 sft.warmup_share=0.03
+#   rl.lr=1e-6 rl.prompts=128 rl.warmup_steps=50
 out: out/math_paper
 task: math
 primary: table

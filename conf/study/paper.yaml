@@ -1,6 +1,11 @@
 # @package _global_
 # The paper's sizes, data and method, for a cluster. It downloads 2022's games, the puzzles, and the
-# games that those come from. Rates and batches follow each size; docs/departures.md has the paper's.
+# games that those come from. Rates and batches follow each size. For the paper's own, add:
+#   pretrain.parameterisation=standard pretrain.lr=1e-3 pretrain.batch_tokens=524288 pretrain.weight_decay=0.1
+#   sft.lr=3e-4 sft.batch_examples=170 rl.lr=1e-5 rl.prompts=256 rl.warmup_steps=0
+# The test set is 1% of the pool. For the paper's 1,480 puzzles, give test_puzzles= and primary=test_table.
+# SFT takes a random sample of one pool of puzzles, and RL all of it. The paper has 42,000 spread over ratings,
+# and 69,300 with prompts of up to 512 tokens. Its 11 budgets are in FLOPs; budgets in tokens can share a trunk.
 out: out/paper
 sizes: [5m, 10m, 20m, 32m, 50m, 100m, 200m, 410m, 680m, 1b]
 budgets: [2e8, 8e8, 3e9, 1.2e10]

@@ -50,3 +50,14 @@ def test_stored_traces_that_are_cut_short_give_one_error(chesslm, pretrained, tr
     os.truncate(tmp_path / "traces/traces.parquet", 100)
     with pytest.raises(UserError, match=r"traces\.parquet has changed"):
         chesslm("sft", init=pretrained, traces=tmp_path / "traces", out=tmp_path / "out")
+
+
+def test_a_folders_json_is_read_only_if_it_has_no_other_table(tmp_path):
+    def runs():
+        return [row.cells["run"] for row in read_table(tmp_path, ["run"])]
+
+    (tmp_path / "info.json").write_text('[{"run": "a"}]')
+    assert runs() == ["a"]
+    (tmp_path / "info.json").write_text('{"description": "Some runs"}')
+    (tmp_path / "runs.csv").write_text("run\nb\n")
+    assert runs() == ["b"]

@@ -65,7 +65,7 @@ def test_a_large_preset_finds_a_planted_effect_and_invents_none(name, tmp_path):
     assert "yes" not in answers(0)
 
 
-@pytest.mark.parametrize("name", [*overrides.presets(), "_ladder"])
+@pytest.mark.parametrize("name", overrides.presets())
 def test_no_preset_tunes_by_hand(name):
     tuned = {*PretrainSettings.recipe_keys, *SftSettings.recipe_keys, *RlSettings.recipe_keys}
     keys = dotted(load_keys(read_conf(f"study/{name}"), "study/"))

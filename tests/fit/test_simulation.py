@@ -1,6 +1,6 @@
 """Intervals and effects on studies whose truth is known, with trunk effects in the noise.
 
-CHESSLM_TRIALS=320 pytest -s tests/fit/test_simulation.py prints the rates in docs/fit.md.
+CHESSLM_TRIALS=320 pytest -s tests/fit/test_simulation.py prints the rates in docs/statistics.md.
 """
 
 import dataclasses

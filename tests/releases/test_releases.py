@@ -6,7 +6,6 @@
 import contextlib
 import json
 import logging
-import re
 import shutil
 import tarfile
 from pathlib import Path
@@ -76,18 +75,6 @@ def keys_of(command):
     """A study's folder leaves out those of its stages' keys that it sets itself."""
     keys = command.default_keys()
     return dotted(without_own_keys(keys) if command.sections else keys).keys()
-
-
-def test_the_interface_page_lists_exactly_the_commands_and_keys():
-    page = (HERE.parents[1] / "docs/interface.md").read_text(encoding="utf-8")
-    rows = dict(re.findall(r"^\| `(\w+)` \|(.*)\|$", page.split("\n## ")[1], re.MULTILINE))
-    groups = dict(re.findall(r"^- \*(\w+)\*:(.*)$", page, re.MULTILINE))
-    assert rows.keys() == commands.table().keys()
-    for command, cell in rows.items():
-        cell += "".join(groups[name] for name in re.findall(r"\*(\w+)\*", cell))
-        assert set(re.findall(r"`(\w+)`", cell)) == commands.get(command).default_keys().keys(), (
-            command
-        )
 
 
 def test_data_models_and_tables_read_as_they_did(release, chesslm, capsys):

@@ -30,7 +30,7 @@ START = (
     "sizes=[100k] budgets=[1000] seeds=1 pretrain.batch_tokens=250 pretrain.warmup_tokens=250 "
     f"pretrain.val_tokens={VAL_TOKENS} traces.format=marked_answer traces.examples=8 sft.epochs=1 "
     "rl.steps=2 rl.prompts=2 rl.eval_every=2 rl.eval_puzzles=1 rl.eval_samples=1 rl.reward=random "
-    "rl.keep_optimizer=true eval.limit=2 eval.samples=1 eval.coverage_k=null"
+    "rl.keep_optimizer=true eval.limit=2 eval.samples=1 eval.coverage_k=null prompt=history"
 )
 
 

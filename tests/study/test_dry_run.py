@@ -81,7 +81,7 @@ def test_every_stage_has_an_estimate(preset):
     usual = seconds()
     assert {name for name in usual if not usual[name]} == {"fit", "report"}
     if preset == "demo":
-        assert seconds("puzzle_set.mined=50000")["puzzles"] == pytest.approx(10 * usual["puzzles"])
+        assert seconds("puzzle_set.mined=100000")["puzzles"] == pytest.approx(10 * usual["puzzles"])
 
 
 def test_what_will_not_fit_is_marked(doctor, site, capsys):

@@ -44,10 +44,10 @@ def test_every_analysis_reaches_the_report(chesslm, preset, tmp_path, monkeypatc
     assert all(f'<section id="{name}">' in page for name in found) and len(found) == 4
     chesslm("verify", input="out/demo")
 
-    manual = (Path(__file__).parents[2] / "docs/models.md").read_text(encoding="utf-8")
-    example = re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1]
+    manual = (Path(__file__).parents[2] / "docs/extending.md").read_text(encoding="utf-8")
+    example = re.search(r"```python\n(import chesslm.*?)```", manual, re.DOTALL)[1]
     names = {}
-    exec(example.replace("300k-2.4M-s0", "100k-30k-s0"), names)
+    exec(example.replace("300k-1.6M-s0", "100k-30k-s0"), names)
     assert len(names["chances"]) == 29 and len(names["replies"]) == 4
     assert names["rows"] == read_json(Path("out/demo/result.json"))["runs"]
 

@@ -264,6 +264,7 @@ def test_runs_share_what_is_upstream_of_their_differences():
         "budgets=[1e6,4e6]",
         "trunk_share=0.75",
         "seeds=2",
+        "prompt=history",
         "sweep.rl.reward=[solved,progress]",
         "sweep.traces.format=[tree,marked_answer]",
     )
@@ -292,7 +293,7 @@ def test_runs_share_what_is_upstream_of_their_differences():
 def test_swept_paths_give_short_and_distinct_names():
     paths = f"[{'long/' * 60}a/b.pgn,{'long/' * 60}a_b.pgn]"
     names = [run["run"] for run in graph_of(f"sweep.corpus.input={paths}").runs]
-    assert len(names) == 24 and max(map(len, names)) < 70
+    assert len(names) == 36 and max(map(len, names)) < 70
 
 
 def test_cosine_runs_have_no_trunk():

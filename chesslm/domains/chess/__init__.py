@@ -17,7 +17,7 @@ from chesslm.tasks.domain import Analysis, DataCommand, Domain, Recognised, Trac
 from chesslm.tasks.settings import TracesSettings
 from chesslm.utils.lazy import lazy
 
-_PROMPT_TOKENS, _TOKENS_PER_MOVE = 200, 3.4  # typical, for a dry run
+_PROMPT_TOKENS, _TOKENS_PER_MOVE = {"history": 200, "position": 45}, 3.4  # typical, for a dry run
 _PROMPT_USAGE = {
     "history": "Give it a game from its start, as in `Pe2e4 Pe7e5 Ng1f3`.",
     "position": (
@@ -146,10 +146,10 @@ class Chess(Domain):
     pretraining_words = "chess games"
     task_words = "solve chess puzzles, by finding the winning moves"
 
-    def workload(self, traces: TracesSettings, problem_keys: Keys) -> Workload:
+    def workload(self, traces: TracesSettings, problem_keys: Keys, prompt: Prompt) -> Workload:
         tree = traces.first_moves * traces.lines * traces.plies if traces.format == "tree" else 0
         examples = traces.examples or problem_keys["mined"]
-        return Workload(_PROMPT_TOKENS, round(_TOKENS_PER_MOVE * (3 + tree)), examples)
+        return Workload(_PROMPT_TOKENS[prompt], round(_TOKENS_PER_MOVE * (3 + tree)), examples)
 
     def with_format(self, keys: Keys, prompt: Prompt) -> Keys:
         usual = "board_notes" if prompt == "position" and not keys["input"] else "tree"

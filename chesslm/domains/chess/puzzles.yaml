@@ -40,3 +40,19 @@ test_share: 0.1
 
 workers: null          # threads; null: one for each core. The output does not depend on it
 seed: 0                # for keep and generated; a puzzle's split depends only on its game
+
+# Layouts of input and test. Any table may also have Rating and Themes.
+#   Lichess's    PuzzleId, FEN and Moves, which begins with the opponent's move. It needs no header, nor does DeepMind's
+#   Positions    FEN, and answer, solution, target, best_move, bm or move: the solver's moves and the replies
+#   Games        one of those answers, and PGN, movetext, input, game, history or prompt
+#   EPD          bm, or dm. A mate in up to three is worked out, and a longer one is read from pv.
+#                Several best moves are skipped, unless they all mate
+#   PGN          a FEN tag on each game; or a table of FEN and Moves. Of an even number of moves, the first
+#                is the opponent's
+# history= is matched on the column GameUrl or GameId. A game may end at the FEN, or anywhere after it.
+#
+# A tactic is labelled at depth 13: each of the solver's moves scores 2.5 pawns or more, the next best at most
+# 0.75, and the line gains two pawns. Which are found depends on the engine's version.
+#
+# The folder has train, val and test.parquet: id, source, rating, themes, history (the tokens of the game or
+# set-up), solution, and the 64-bit keys position and game. result.json counts `sources`, `without_history` and `skipped`.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from chesslm.config.fields import Keys
+from chesslm.config.fields import Keys, Prompt
 from chesslm.data.vocabulary import Vocabulary
 from chesslm.domains.math.settings import TEST_TABLES, ProblemsSettings, TextSettings
 from chesslm.domains.math.tokenizer import Tokenizer, stored_documents, tokenizer_of
@@ -91,7 +91,7 @@ class Math(Domain):
             reason = f"The right answer is {problem.answer}."
         return Explanation(response, answer or "", reason)
 
-    def workload(self, traces: TracesSettings, problem_keys: Keys) -> Workload:
+    def workload(self, traces: TracesSettings, problem_keys: Keys, prompt: Prompt) -> Workload:
         lengths = (20, 10) if not problem_keys["input"] else (200, 700)  # generated, or real
         return Workload(*lengths, traces.examples or problem_keys["problems"])
 

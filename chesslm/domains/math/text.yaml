@@ -18,3 +18,8 @@ val: null  # a text folder whose validation documents and tokenizer to use, so t
 context: 1024  # longer documents are cut into pieces; pretrain's context must be at least this
 shard_tokens: 1e8  # tokens in a shard; a stopped run resumes from its last complete shard
 seed: 0  # for generated text
+
+# A tokenizer needs an end-of-text token, and its chat template is used for prompts. Without one, BPE is
+# trained on the first 20,000 documents of each input.
+# The folder has shards as for `games`, without .info and in the smallest type that holds the vocabulary, and
+# vocabulary.json, which every model made from it keeps.
