@@ -39,7 +39,8 @@ def resumed(command: Command, out: Path, given: Keys) -> Keys:
     skipped = {*settings.keys_marked(OPERATIONAL), "overfit"}
     own = {key: keys[key] for key in keys if key not in skipped}
     # Nothing is left to do on validation puzzles, so the command asks for the final scores.
-    if settings.is_index and is_done(out) and not _changes_any(given, keys, skipped):
+    is_changed = given.get("rerun_from") or _changes_any(given, keys, skipped)
+    if settings.is_index and is_done(out) and not is_changed:
         own["split"] = "test"
     return own
 

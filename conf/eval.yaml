@@ -19,18 +19,19 @@ coverage_k: 64  # with step=all: the model before RL also gets pass@k at this k;
 coverage_limit: null  # for that, sample further on at most this many unsolved puzzles from each source; null: all
 seed: 0
 
-# result.json has these overall, and under by_source, by_rating_bin and by_theme. The rating bins B0 to B5 are
-# cut after 800, 1200, 1600, 2000 and 2400. scores.jsonl has a line for each puzzle and checkpoint.
+# result.json has these overall and, but for the last three, under by_source. by_rating_bin and by_theme have only
+# pass@k. The bins B0 to B5 are cut after 800, 1200, 1600, 2000 and 2400. scores.jsonl has a line for each puzzle.
 #   pass@k, pass@k_ci    the unbiased estimate, and a 95% Wilson interval that allows for puzzles from one game
 #   random_legal_move, random_check    the exact chance of solving by random legal moves, or random checks
 #   fixed_answer         the accuracy of the one answer that does best in training, named in fixed_answers.
 #                        In chess, that is a piece and a target square for each side
-#   rare_accuracy        pass@1 on the rare_puzzles, whose answers are right for under 1% of the training puzzles
+#   rare_accuracy        pass@1 on the rare_puzzles, whose answers are right for under 1% of the training puzzles,
+#                        not counting their images
 #   accuracy_among_legal    with illegal, malformed and truncated answers left out
 #   legal_move_accuracy  by playing the model's likeliest legal move, after its first finished trace.
 #                        It uses the rules, so it is not comparable with pass@1
 #   trace_truth          the share of a built-in trace's statements that the rules confirm
-#   coverage             pass@k at coverage_k. It is unbiased with a coverage_limit too, but noisier
+#   coverage             pass@k at coverage_k before RL, in curve[0]. A coverage_limit adds noise, but no bias
 #   solution_logprob     the mean log-probability of solving, over every spelling that earns the reward. Compare it
 #                        only within one trace format, at equal samples. solution_logprob_cases counts the ways:
 #                          exact      no trace, and up to three moves
@@ -40,4 +41,5 @@ seed: 0
 #   compared             each other model's pass@k by source, and its lead, paired by puzzle
 #   without_history      the puzzles left out because the model needs their games
 #   may_be_contaminated  false only if pretraining had exclude= of these puzzles, and tuning used no other set
-# With step=all, only the first and last checkpoints get legal_move_accuracy and solution_logprob.
+# With step=all, `curve` has every checkpoint, and the top level the last. Only the first and last get
+# legal_move_accuracy and solution_logprob.

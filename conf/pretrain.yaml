@@ -13,7 +13,7 @@ defaults:
 
 games: ???  # a games or text folder
 out: ???
-init: null  # a pretrain folder to continue from, such as a trunk
+init: null  # a pretrain folder to continue from, such as a trunk; it keeps that one's recipe and order of data, whatever seed is
 model: null  # 100k 300k 1m 2m, or 5m 10m 20m 32m 50m 100m 200m 410m 680m 1b 1.5b; null: init's, or 300k
 layers: null  # replaces the size's number of layers; null: keep it, as for the next five keys
 width: null  # of the residual stream

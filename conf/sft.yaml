@@ -27,4 +27,5 @@ fsdp: false  # on several devices, shard the weights and optimizer state (FSDP2)
 #   malformed_rate       the share of responses to validation puzzles that are malformed or never end
 #   flops, padded_flops  without padding, and with it as the paper counts
 #   trouble              format_not_learnt: malformed_rate is over 10%.
-#                        dropped_traces: over 1% of the traces were longer than context
+#                        dropped_traces: over 1% of the traces were longer than context.
+#                        diverged: the loss ends 0.5 nats above its lowest

@@ -20,7 +20,7 @@ seed: 0
 seeds: 1  # how many seeds to repeat every run with, from pretraining on
 independent_seeds: true  # give each size and variant its own seeds, and so its own order of data
 trunk_share: 0.75  # share of a budget that is trained on the trunk; the rest is its cooldown
-trunks_tuned_for: null  # the budget whose recipe a trunk has; one over 4 times away gets another trunk; null: a middle one
+trunks_tuned_for: null  # the budget whose recipe a trunk has; one over 4 times away gets another trunk; null: a middle one. Not for target_losses
 cooldown:
   tokens: null  # give every cooldown this many tokens, instead of using trunk_share
   data: {}  # to cool down on different data: keys of corpus or text, as in {input: [better/]}
@@ -59,8 +59,9 @@ doctor: null  # for a dry run: a folder from `chesslm doctor`, whose measured sp
 #   skip_sft: true       RL starts from the pretrained model
 #   cooldown.data.KEY    it shares the trunk, and cools down on other data, which it reads from the start
 #   pick_rates.STAGE     rates to try with its own keys
-# pick_rates tunes the stages in order, on one model of each size. A rate that stays at the edge of those tried
-# is the trouble rate_at_edge. target_losses cannot be combined with cooldown.
+# pick_rates tunes the stages in order, on one model of each size, so a pick may be too high for weaker ones.
+# A rate that stays at the edge of those tried is the trouble rate_at_edge.
+# target_losses cannot be combined with cooldown.
 #
 # The folder has report.html, logs/, a folder for each node, and graph.json with every node's keys.
 # result.json has spearman, verdict, questions, trouble by node, and runs: the rows that `fit` reads.

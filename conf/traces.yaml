@@ -11,7 +11,7 @@ out: ???
 # example), text (a math problem's own solution), or your own as module:function.
 format: null  # null: tree for prompt=history, board_notes for prompt=position, and text for math
 init: null  # the model to be tuned, or its corpus, for the prompt and tokens. It proposes lines (tree) or makes errors (reflection)
-input: null  # read trees from JSON files in the paper's layout, instead of writing them
+input: null  # read trees from JSON files in the paper's layout, instead of writing them; these get no images
 examples: null  # use at most this many puzzles; null: all. With prompt=position, each is written in up to four images
 choose: random  # random, or skill_mix (draw a combination of skills, then a puzzle that needs it)
 hold_out: []  # leave out puzzles that need these combinations of skills, as in [pin+sacrifice]

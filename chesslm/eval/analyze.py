@@ -37,10 +37,12 @@ class Subject(Policy):
             )
         self.settings, self.folder, self.name = settings, folder, folder.resolve().name
         compared = [settings.init, *settings.compare, *filter(None, [settings.before])]
+        cards = list(map(read_card, compared))
+        if len({card.prompt for card in cards}) > 1:  # they would not all read the same puzzles
+            raise UserError("before= and compare= must have the same prompt as init=.")
         self.problems = self.load_problems(
             settings.puzzles, settings.split, settings.limit, settings.source
         )
-        cards = list(map(read_card, compared))
         self.length = token_limit(cards, self.problems, settings.max_new_tokens)
         self.clusters: list[str] = [self.task.cluster(problem) for problem in self.problems]
 

@@ -29,6 +29,7 @@ from chesslm.store.writer import Folder
 from chesslm.utils import files
 from chesslm.utils.errors import UserError
 
+_CHOICE = "choice.json"
 _NO_RUNS = assumptions.Obstacle("No run has finished yet.", "Finish a run.")
 _ONLY_LOSSES = assumptions.Obstacle(
     "The table has no scores, so only the scaling law for loss is fitted.",
@@ -44,6 +45,11 @@ def fit(settings: FitSettings, folder: Folder) -> Result:
     stored = table_of(read_runs([folder.path])[0]) if is_done(folder.path) else None
     if stored != table_of(runs):
         files.write_json(folder.path / ROWS, table_of(runs))
+    # Nor may a plan outlive the choice of arm and compute that it was made from.
+    choice = {"arm": settings.arm, "reference_flops": settings.reference_flops}
+    (folder.path / _CHOICE).unlink(missing_ok=True)
+    if any(choice.values()):
+        files.write_json(folder.path / _CHOICE, choice)
     return dict(result)
 
 

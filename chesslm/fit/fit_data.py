@@ -134,7 +134,11 @@ class FitData:
         phrases = []
         for key, value in values.items():
             seen = [getattr(row, key) for run in self.runs for row in run.curve]
-            if not min(seen) / 10**NEAR <= value <= max(seen) * 10**NEAR:
+            if key == "val_loss":
+                low, high = min(seen) - LOSS_TOLERANCE, max(seen) + LOSS_TOLERANCE
+            else:
+                low, high = min(seen) / 10**NEAR, max(seen) * 10**NEAR
+            if not low <= value <= high:
                 phrases.append(f"{key} {value:.3g} (the data: {min(seen):.3g} to {max(seen):.3g})")
         return phrases
 

@@ -14,8 +14,10 @@ from chesslm.fit.wording import count, examples, listed, signed
 from chesslm.tasks import baselines
 
 SYNTHETIC, VALIDATION, IN_TROUBLE = "synthetic data", "validation puzzles", "runs in trouble"
+_LEAST_EXPONENT = 1e-3
 _TROUBLE = {
     "diverged": "training diverged",
+    "missed_target": "a missed target loss",
     "no_signal": "no reward signal in RL",
     "lost_format": "malformed answers",
     "losing_format": "a rise in malformed answers",
@@ -145,6 +147,8 @@ def about_measures(data: FitData) -> Iterator[str]:
 def about_loss_law(law: LossCoefficients | None, clusters: Clusters) -> Iterator[str]:
     if law is None:
         yield "There is no scaling law for loss: it needs 4 runs whose size and tokens vary apart."
+    elif min(law["alpha"]["value"], law["beta"]["value"]) < _LEAST_EXPONENT:
+        yield "Loss does not fall with both size and tokens here, so do not quote its exponents."
     elif law["is_tied"]:
         yield "The scaling law for loss has one exponent. Two need 3 sizes × 3 budgets."
     elif law["E"]["low"] is None and clusters.groupings:

@@ -1,6 +1,7 @@
 """`chesslm plan`: the split of a budget that a fit favours, or its prediction for a given run."""
 
 import functools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -9,12 +10,12 @@ import numpy as np
 from chesslm.fit import questions
 from chesslm.fit.estimates import Estimate, clipped, ends, plain
 from chesslm.fit.fit_data import FitData, data_of
-from chesslm.fit.inputs import column, read_runs
+from chesslm.fit.inputs import ScoredRun, column, read_runs
 from chesslm.fit.law import Law, LawFit, Numbers
 from chesslm.fit.result import FitResult
 from chesslm.fit.settings import PlanSettings
 from chesslm.fit.wording import bracketed
-from chesslm.model.sizes import TRAINING_FLOPS
+from chesslm.model.sizes import SIZES, TRAINING_FLOPS
 from chesslm.store.contract import Result, read_result
 from chesslm.store.writer import Folder
 from chesslm.utils.errors import UserError
@@ -30,6 +31,17 @@ class Split(NamedTuple):
     rl_flops: float
 
 
+def _refuse_size_of_other_vocabulary(params: int | None, runs: Sequence[ScoredRun]) -> None:
+    """A size's name stands for its parameters in chess. A tokenizer for text adds many more."""
+    is_named = params in {size.params for size in SIZES.values()}
+    ratios = [run.last.params / SIZES[n].params for run in runs if (n := run.last.model) in SIZES]
+    if is_named and ratios and min(ratios) > 1.1:
+        raise UserError(
+            "These runs have more parameters than their sizes usually do, as with a larger "
+            "vocabulary. Give model= as a count of parameters."
+        )
+
+
 def plan(settings: PlanSettings, folder: Folder) -> Result:
     fit = cast(FitResult, read_result(settings.input, "fit"))
     runs, _ = read_runs([settings.input])
@@ -42,6 +54,8 @@ def plan(settings: PlanSettings, folder: Folder) -> Result:
             f"{settings.input} is too small to plan from. That needs 4 runs that vary in size "
             "and in tokens, with 2 RL checkpoints each."
         )
+
+    _refuse_size_of_other_vocabulary(settings.model, runs)
 
     @functools.cache
     def split_by(law: Law) -> Split:

@@ -61,7 +61,7 @@ class Recipe(NamedTuple):
 def pretraining(
     shape: Architecture, optimizer: str, tokens: float, gpus: int, batch: int | None
 ) -> Recipe:
-    """Here and below, `batch` is the one that was given, if any. The rate follows it."""
+    """`batch` is the one that was given, if any. Here and in SFT, the rate follows it."""
     batch = batch or _batch_tokens(tokens, busy_tokens(shape, gpus))
     lr = _lr(shape, optimizer, batch / _batch_tokens(tokens))
     memory_steps = _MEMORY_SHARE * tokens / batch / math.sqrt(tokens / shape.params)

@@ -72,5 +72,9 @@ def refuse_unused(keys: Keys, given: Keys) -> None:
         for key in keys[name].keys() & _own_keys(name):
             advice = f"Give {_INSTEAD[key]}= instead." if key in _INSTEAD else "Leave it out."
             raise UserError(f"{name}.{key}: a study sets {command.name}'s {key}= itself. {advice}")
-    if "cooldown_share" in given.get("pretrain", {}) and keys["trunk_share"]:
-        raise UserError("pretrain.cooldown_share needs trunk_share=0, which otherwise sets it.")
+    is_set = keys["trunk_share"] or keys["target_losses"]
+    if is_set and "cooldown_share" in given.get("pretrain", {}):
+        raise UserError(
+            "pretrain.cooldown_share needs trunk_share=0 and no target_losses. "
+            "Otherwise trunk_share sets it."
+        )

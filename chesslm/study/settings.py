@@ -107,7 +107,7 @@ class StudySettings(WriterSettings):
         sizes = [SIZES[name].params for name in names if name in SIZES]
         domain = domains.get(str(keys["task"]))
         # A preset's prompt is for chess, and another task may have only one.
-        prompt = keys["prompt"] if "position" in domain.prompt_usage else "history"
+        prompt: Prompt = keys["prompt"] if "position" in domain.prompt_usage else "history"
         traces = domain.with_format(keys["traces"], prompt)
         return keys | {
             "prompt": prompt,

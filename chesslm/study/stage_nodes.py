@@ -49,15 +49,18 @@ class StageNodes:
             own = {"input": run.imported, "games": self.data.corpus}
             return self.nodes.add(f"import/{run.name('')}", "import", shared, run.size, **own)
         start = self._fork(run.budget) if keys["schedule"] == "cooldown" else 0
-        if "pretrain.cooldown_share" in run.varied and (start or run.target_loss):
+        if "pretrain.cooldown_share" in run.varied | run.size_keys and (start or run.target_loss):
             raise UserError(
                 "Runs cannot differ in pretrain.cooldown_share, because trunk_share= sets every "
                 "cooldown. With trunk_share=0 and no target_losses, they can."
             )
         if run.target_loss:
             return self._to_target(run, keys)
-        if run.label("cooldown") and not start:
-            raise UserError("cooldown.data needs pretrain.schedule=cooldown, and a trunk.")
+        cooldown = self.settings.cooldown
+        if (run.label("cooldown") or cooldown.data or cooldown.tokens) and not start:
+            raise UserError(
+                "cooldown.data and cooldown.tokens need pretrain.schedule=cooldown, and a trunk."
+            )
         name = f"pretrain/{run.name(run.length, *PRETRAINING)}"
         return self._segment(run, name, start, run.budget, keys["schedule"])
 

@@ -43,6 +43,10 @@ class LoadedModel:
         """Whole episodes, with any opponent's replies: as `eval` samples them with these keys."""
         if not isinstance(puzzle, ShownPuzzle) or puzzle._domain is not self._domain:
             raise ValueError(f"Give one {self._domain.name} puzzle from chesslm.load_puzzles.")
+        if not self._policy.task.can_read(puzzle._problem):
+            raise ValueError(
+                f"{puzzle.id} lacks its game, so it needs a model that reads positions."
+            )
         if puzzle._origin != self._loaded:  # a task may show examples from the puzzle's own set
             split = self._policy.task.load(*puzzle._origin)
             self._loaded, self._limit = puzzle._origin, token_limit([self._policy.card], split)

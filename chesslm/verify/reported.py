@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from chesslm.data.shards import prompt_end_of
 from chesslm.eval.scores import summarise
 from chesslm.fit.fit import analyse
 from chesslm.fit.inputs import read_runs
@@ -86,9 +87,9 @@ def check_scores(path: Path, locate: Locate, recompute: bool) -> Iterator[Findin
         if recompute and inputs["games"]:
             yield _recompute_loss(path, inputs["games"], settings, result["val_loss"])
     if kind == "eval":
-        yield _check_summaries(path, result, puzzles, settings)
+        yield _check_summaries(path, result, model, puzzles, settings)
     if kind == "rl":  # it scores validation puzzles as `eval` would with these settings
-        settings = settings | {"split": "val", "seed": 0}
+        settings = settings | {"split": "val", "seed": 0, "source": None}
         settings |= {"samples": settings["eval_samples"], "limit": settings["eval_puzzles"]}
     if kind in ("rl", "eval") and recompute and puzzles and is_held:
         for point in points:
@@ -97,9 +98,11 @@ def check_scores(path: Path, locate: Locate, recompute: bool) -> Iterator[Findin
             yield _recompute_pass(path, model, step, puzzles, keys, point["pass@1"])
 
 
-def _check_summaries(path: Path, result: dict, puzzles: Path | None, settings: dict) -> Finding:
+def _check_summaries(
+    path: Path, result: dict, model: Path, puzzles: Path | None, settings: dict
+) -> Finding:
     lines: list[Any] = files.read_jsonl(path / "scores.jsonl")
-    split = _ids(puzzles, settings["split"], settings["source"]) if puzzles else None
+    split = _ids(model, puzzles, settings["split"], settings["source"]) if puzzles else None
     for point in [result, *result.get("curve", [])]:
         scores = [line for line in lines if line["step"] == point["step"]]
         if not scores or not _agree(summarise(scores), point):
@@ -110,8 +113,12 @@ def _check_summaries(path: Path, result: dict, puzzles: Path | None, settings: d
     return True, f"{path}: its figures follow from its {result['puzzles']:,} puzzles' scores"
 
 
-def _ids(puzzles: Path, split: str, source: str | None) -> set[str]:
-    problems = domains.of_problems(puzzles).load_problems(puzzles, split)
+def _ids(model: Path, puzzles: Path, split: str, source: str | None) -> set[str]:
+    """Those that the model can read."""
+    from chesslm.tasks.policy import task_of
+
+    task = task_of(read_card(model))
+    problems = filter(task.can_read, domains.of_problems(puzzles).load_problems(puzzles, split))
     return {each.id for each in problems if source in (None, each.source)}
 
 
@@ -130,7 +137,8 @@ def _recompute_loss(path: Path, games: Path, settings: dict, reported: float) ->
     from chesslm.eval.loss import mean_loss, validation_rows
 
     policy = _load(path, None, settings)
-    loss = mean_loss(policy.model, policy.runtime, validation_rows(games, settings["val_tokens"]))
+    rows = validation_rows(games, settings["val_tokens"])
+    loss = mean_loss(policy.model, policy.runtime, rows, prompt_end_of(games))
     text = f"{path}: val_loss is {loss:.5f} again, against {reported:.5f} reported"
     return abs(loss - reported) < _LOSS_TOLERANCE, text
 

@@ -93,3 +93,20 @@ def test_one_size_is_too_little_to_plan_from(chesslm, tmp_path):
     fit = fit_of(chesslm, tmp_path, World(seeds=(1,)))
     with pytest.raises(UserError, match="too small to plan"):
         chesslm("plan", input=fit, flops=1e14, out=tmp_path / "plan")
+
+
+def test_a_plan_does_not_outlive_its_fits_choice_of_compute(chesslm, tmp_path):
+    fit = fit_of(chesslm, tmp_path, WORLD)
+    chesslm("plan", input=fit, flops=1e14, out=tmp_path / "plan")
+    chesslm("fit", input=tmp_path / "runs.csv", reference_flops=REFERENCE / 2, out=fit)
+    with pytest.raises(UserError, match="other settings"):
+        chesslm("plan", input=fit, flops=1e14, out=tmp_path / "plan")
+
+
+def test_a_sizes_name_is_refused_for_runs_with_a_larger_vocabulary(chesslm, tmp_path):
+    def name(row):
+        return "100k" if row["params"] > 2 * SIZES["100k"].params else "other"
+
+    fit = fit_of(chesslm, tmp_path, WORLD, model=name)
+    with pytest.raises(UserError, match="count of parameters"):
+        chesslm("plan", input=fit, model="1m", tokens=1e7, out=tmp_path / "plan")

@@ -313,6 +313,9 @@ def test_cosine_runs_have_no_trunk():
         ("eval.split=val", "Give split= instead"),
         ("rl.seed=0", "Give seed= instead"),
         ("pretrain.cooldown_share=0.5", "needs trunk_share=0"),
+        ("trunk_share=0 target_losses=[2] pretrain.cooldown_share=0.2", "no target_losses"),
+        ("per_size.100k.pretrain.cooldown_share=0.1", "trunk_share= sets every"),
+        ("trunk_share=0 cooldown.data.min_plies=4", "and a trunk"),
         ("traces.format=answer", "Give marked_answer"),
         ("study=quick", "is gone"),
         ("rl.reward=solvd", "choose from progress, solved"),
@@ -322,7 +325,7 @@ def test_cosine_runs_have_no_trunk():
 )
 def test_mistakes_are_caught_before_anything_runs(word, message, tmp_path):
     with pytest.raises(UserError, match=message):
-        cli.run(["study", word, "dry_run=true", f"out={tmp_path / 'study'}"])
+        cli.run(["study", *word.split(), "dry_run=true", f"out={tmp_path / 'study'}"])
     assert not list(tmp_path.iterdir())
 
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from chesslm.utils.errors import UserError
-from chesslm.utils.files import read_json, read_jsonl
+from chesslm.utils.files import read_json, read_jsonl, write_json
 
 # Everything that a step carries over: Adam's moments, the KL's reference, an uneven use of puzzles.
 KEYS = {"algorithm": "dapo", "mini_batches": 2, "prompts": 3, "sampling_rounds": 3, "kl_coef": 0.1}
@@ -90,3 +90,18 @@ def test_a_checkpoint_serves_as_init(chesslm, run, puzzles, traces, games, tmp_p
         chesslm("eval", init=init, step=4, **scoring, out="refused")
     with pytest.raises(UserError, match="is one checkpoint of an RL run"):
         chesslm("pretrain", init=init, games=games, out="refused")
+
+
+def test_a_branch_keeps_the_recipe_that_its_run_settled_on(chesslm, run, tmp_path):
+    parent = shutil.copytree(run, tmp_path / "parent")
+    settled = read_json(parent / "recipe.json") | {"momentum": 0.9}  # as other code chose it
+    write_json(parent / "recipe.json", settled)
+    branch = chesslm("rl", branch=parent, step=2, steps=3, out=tmp_path / "branch")
+    assert branch["recipe"] == settled
+
+
+def test_a_run_with_no_state_does_not_go_back_to_its_old_checkpoints(chesslm, run, tmp_path):
+    crashed = shutil.copytree(run, tmp_path / "crashed", ignore=shutil.ignore_patterns("state"))
+    (crashed / "result.json").unlink()
+    chesslm("rl", steps=2, out=crashed)
+    assert read_jsonl(crashed / "metrics.jsonl")[-1]["step"] == 2

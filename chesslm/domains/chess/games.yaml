@@ -31,7 +31,7 @@ mate_share: null       # drop train games until this share of them end in mate; 
 exclude: []            # puzzles folders; games that reach their val or test positions are dropped
 
 # Mixing and splitting. Games that come from a games folder stay in the split that they had.
-weights: []            # if input is a list of games folders: each one's share of the train tokens
+weights: []            # if input is a list of games folders: each one's share of the games' train tokens, before any are cut into rows
 val: null              # a games folder whose val split to use, so that losses are comparable
 val_share: 0.01        # share of games held out for the validation loss
 mine_share: 0.25       # share of games kept out of pretraining, to mine puzzles from

@@ -4,12 +4,14 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from chesslm.store.contract import read_metrics, run_of_checkpoint
+from chesslm.model.recipe import Recipe
+from chesslm.store.contract import RECIPE, read_config, read_metrics, run_of_checkpoint
 from chesslm.train import checkpoints
+from chesslm.train.chosen import as_recipe
 from chesslm.train.learner import Learner
 from chesslm.train.rl.puzzle_choice import Pool
 from chesslm.train.settings import RlSettings
-from chesslm.utils import ranks
+from chesslm.utils import files, ranks
 from chesslm.utils.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -51,6 +53,16 @@ def restore(
         )
     has_same_pool = len(state.get("draws", ())) == puzzles  # a branch may train on another part
     return {key: state[key] for key in (Pool.KEYS if has_same_pool else ["problems_drawn"])}
+
+
+def inherited(settings: RlSettings) -> Recipe | None:
+    """A branch goes on as its run went, on any device, unless it has another optimizer."""
+    run = settings.branch and run_of_checkpoint(settings.branch)
+    if not run or not (run / RECIPE).exists():
+        return None
+    if read_config(run)["optimizer"] != settings.optimizer:
+        return None
+    return settings.over(as_recipe(settings, files.read_json(run / RECIPE)))
 
 
 def earlier_metrics(settings: RlSettings) -> list[dict[str, Any]]:

@@ -50,6 +50,8 @@ def run_rl(settings: RlSettings, folder: Folder) -> RlResult:
 
 
 def _has_reached(folder: Folder, steps: int) -> bool:
+    if not (is_done(folder.path) or folder.state.exists()):
+        return False  # it starts from nothing, perhaps with a mended function
     furthest = max((line["step"] for line in read_metrics(folder.path)), default=0)
     return steps < furthest or (steps == furthest and _is_kept(folder, steps))
 

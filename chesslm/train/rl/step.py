@@ -47,7 +47,8 @@ class RlRun:
         runtime = Runtime(settings)
         self.policy = policy = Policy.load(settings.branch or settings.init, runtime)
         self.reference, self.reference_card = load_model(settings.init, runtime)
-        self.recipe = settled(folder, settings, settings.recipe(policy.model.shape, runtime.gpus))
+        usual = settings.recipe(policy.model.shape, runtime.gpus)
+        self.recipe = settled(folder, settings, branching.inherited(settings) or usual)
         self.learner = Learner(policy.model, runtime, settings, self.recipe)
         self.problems = training_problems(policy.task, settings)
         if settings.overfit:  # the first step's puzzles; each step still samples new rollouts

@@ -21,6 +21,7 @@ from chesslm.model.huggingface import to_transformers
 from chesslm.tasks.saved_rollouts import SavedRollouts
 from chesslm.utils.errors import UserError
 from chesslm.utils.files import read_json, read_jsonl
+from chesslm.verify.reported import check_scores
 from tests.domains.chess.rules.test_board import random_game
 from tests.domains.chess.test_formats import examples
 from tests.puzzles import LEGAL, chess_task
@@ -92,6 +93,9 @@ def test_prompts_are_not_mixed(chesslm, line, games, pretrained, traces, tmp_pat
         chesslm("pretrain", init=pretrained, games=line / "games", tokens=2e5, out=tmp_path / "b")
     with pytest.raises(UserError, match="packing=games"):
         chesslm("pretrain", games=line / "games", packing="windows", out=tmp_path / "c")
+    keys = {"init": line / "sft", "before": pretrained, "puzzles": line / "puzzles"}
+    with pytest.raises(UserError, match="the same prompt"):
+        chesslm("analyze", analysis="policy", **keys, out=tmp_path / "d")
     with pytest.raises(ValueError, match="cannot take a FEN"):
         package.load_model(pretrained).move_probabilities(BACK_RANK)
 
@@ -102,6 +106,12 @@ def test_a_history_model_is_told_what_it_cannot_read(chesslm, line, pretrained, 
     result = chesslm("eval", init=pretrained, **keys, out=tmp_path / "history")
     assert result["without_history"] == sources["generated"]["val"] > 0
     assert set(result["by_source"]) == set(sources) - {"generated"}
+    stored = read_json(tmp_path / "history/manifest.json")["inputs"]
+    places = {stored["init"]: pretrained, stored["puzzles"]: line / "puzzles"}
+    assert all(passed for passed, _ in check_scores(tmp_path / "history", places.get, False))
+    bare = next(p for p in package.load_puzzles(line / "puzzles") if not p.record["history"])
+    with pytest.raises(ValueError, match="lacks its game"):
+        package.load_model(pretrained).attempt(bare)
     result = chesslm("eval", init=line / "sft", **keys, out=tmp_path / "position")
     assert result["without_history"] == 0 and set(result["by_source"]) == set(sources)
     assert 0 < result["trace_truth"] < 1
@@ -238,4 +248,4 @@ def test_a_study_runs_on_positions(chesslm, preset, in_this_process, tmp_path):
     chesslm("study", preset, *words, prompt="position", primary="generated", out=tmp_path)
     assert read_json(tmp_path / "rl/100k-4k-s0/model.json")["style"] == "board_notes"
     assert not (tmp_path / "proposer").exists()
-    chesslm("verify", input=tmp_path)
+    chesslm("verify", input=tmp_path, recompute=True)

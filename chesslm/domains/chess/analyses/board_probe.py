@@ -51,8 +51,8 @@ def board_probe(subject: Subject) -> Figures:
         untrained = Transformer(subject.model.shape).to(subject.runtime.device)
     models = {"random_init": untrained, "after": subject.model}
     if earlier := subject.earlier():
-        if (earlier.card.prompt, earlier.card.bos) != (subject.card.prompt, subject.card.bos):
-            raise UserError("before= must have the same prompt as init=.")
+        if earlier.card.bos != subject.card.bos:
+            raise UserError("before= must have the same <bos> as init=.")
         models["before"] = earlier.model
 
     figures: Figures = {"prompt": subject.card.prompt, "positions": int(is_scored.sum())}

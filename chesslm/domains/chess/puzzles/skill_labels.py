@@ -43,7 +43,9 @@ def skills_of(puzzle: Puzzle) -> frozenset[str]:
 
 
 def is_labelled(puzzle: Puzzle) -> bool:
-    return puzzle.source in ("lichess", "test_table") and bool(puzzle.themes)
+    """An EPD's `dm` gives only the themes that say it is a mate, and those are no labelling."""
+    themes = (theme for theme in puzzle.themes if not re.fullmatch(r"mate(In\d+)?", theme))
+    return puzzle.source in ("lichess", "test_table") and any(themes)
 
 
 def label_by_rule(puzzle: Puzzle) -> list[str]:
