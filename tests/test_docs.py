@@ -1,7 +1,6 @@
 """The manual's commands, in a reader's order, on small stand-ins for a reader's files."""
 
 import contextlib
-import csv
 import json
 import re
 import runpy
@@ -150,7 +149,6 @@ def test_the_commands_run_in_a_readers_order(desk, preset, in_this_process):
     ("study", "margin", "headline"),
     [
         ("ladder", 0.02, "level"),
-        ("matched", 0.01, "loss_is_enough"),
         ("demo", 0.02, "level"),
         ("math", 0.02, "level"),
     ],
@@ -170,14 +168,14 @@ def test_the_published_answers_follow_from_the_scores(chesslm, shared):
         assert re.search(rf"^\| \[?`{name}`[^|]*\| \**`{question['answer']}`", page, re.MULTILINE)
 
 
-@pytest.mark.parametrize("run", ["5m-6M", "5m-16M"])
-def test_the_published_predictions_are_those_recorded(run):
-    plan = read_json(ROOT / f"docs/results/{run}-prediction.json")
-    low, high = (100 * each for each in plan["intervals"]["accuracy"])
-    with (ROOT / "docs/results/5m.csv").open(encoding="utf-8") as file:
-        scores = [float(row["accuracy"]) for row in csv.DictReader(file) if run in row["run"]]
-    cells = f"{plan['accuracy']:.1%} ({low:.1f} to {high:.1f}) | {scores[0]:.1%} → {scores[-1]:.1%}"
-    assert cells in (ROOT / "docs/results.md").read_text(encoding="utf-8")
+def test_the_published_prediction_is_recorded_and_follows_from_the_scores(chesslm, shared):
+    chesslm("fit", input=ROOT / "docs/results/ladder.csv", margin=0.02, out=shared / "ladder")
+    plan = chesslm("plan", input=shared / "ladder", model="5m", tokens=8e6, out=shared / "plan")
+    recorded = read_json(ROOT / "docs/results/5m-8M-prediction.json")
+    assert plan["accuracy"] == pytest.approx(recorded["accuracy"], abs=1e-3)
+    low, high = (100 * each for each in recorded["intervals"]["accuracy"])
+    page = (ROOT / "docs/results.md").read_text(encoding="utf-8")
+    assert f"{recorded['accuracy']:.1%} ({low:.1f} to {high:.1f})" in page
 
 
 def test_the_table_of_sweeps(desk, preset):
