@@ -120,7 +120,7 @@ def test_independent_seeds_give_each_trunk_its_own():
         ("arms.a={skip_sft:true,sft.lr:1}", "sft.lr has no effect"),
         ("arms.a={rl.lr:1,pick_rates.rl:[1,2]}", "not both"),
         ("arms.a={pick_rates.rl:1}", "valid list"),
-        ("arms.a={cooldown.data.min_plies:9} pretrain.schedule=cosine", "needs pretrain.schedule"),
+        ("arms.a={cooldown.data.min_plies:9} pretrain.schedule=cosine", "need pretrain.schedule"),
         ("target_losses=[2] cooldown.tokens=1e4", "cannot go with"),
         ("sweep.pretrain.cooldown_share=[0.2,0.8]", "trunk_share= sets every"),
         (
