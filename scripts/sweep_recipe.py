@@ -2,7 +2,7 @@
 
     python scripts/sweep_recipe.py out/sweep "games=data/all model=300k tokens=1e6" --lr 0.5 1 2
 
-Each run adds a line to sweep.csv in that folder. docs/recipe.md lists the sweeps behind the rule.
+Each run adds a line to sweep.csv in that folder. docs/results.md has the sweeps behind the rule.
 """
 
 import argparse
