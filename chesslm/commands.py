@@ -70,9 +70,11 @@ def configure(command: Command, words: Sequence[str], configs: UsersConfigs) -> 
     """Each key's value, unchecked and with any `${...}` still in it."""
     deletions = [word for word in words if word.startswith("~")]
     words = [word for word in words if word not in deletions]
-    resolve = _of_study if command.name == "study" else _of_one_command
     try:
-        values = resolve(command, words, configs)
+        if command.name == "study":
+            values = _of_study(command, words, configs, deletes=bool(deletions))
+        else:
+            values = _of_one_command(command, words, configs)
     except RecursionError:
         raise UserError(
             "The settings are nested too deeply, or a preset includes itself."
@@ -97,7 +99,7 @@ def _of_one_command(command: Command, words: Sequence[str], configs: UsersConfig
     return {key: value for key, value in (defaults | escaped(own) | given).items() if key != LIKE}
 
 
-def _of_study(command: Command, words: Sequence[str], configs: UsersConfigs) -> Keys:
+def _of_study(command: Command, words: Sequence[str], configs: UsersConfigs, deletes: bool) -> Keys:
     """A built-in preset only begins a study. A user's own file is given, like their words."""
     named = next((word[6:] for word in reversed(words) if word.startswith("study=")), "")
     is_built_in = named in (*overrides.presets(), *migrate.RETIRED_PRESETS)
@@ -116,7 +118,8 @@ def _of_study(command: Command, words: Sequence[str], configs: UsersConfigs) -> 
         defaults |= escaped(read_config(Path(named).parent))
     elif not users_preset:
         defaults = merged(defaults, load_keys(read_conf(f"study/{preset}"), "study/"))
-    own = _own_keys(command, merged(defaults, given), given)
+    discards = deletes or bool(given.get("rerun_from"))
+    own = _own_keys(command, merged(defaults, given), given, discards)
     if not own and named in migrate.RETIRED_PRESETS:
         raise UserError(f"study={named} is gone. CHANGELOG.md says what takes its place.")
     if is_built_in and own.get("preset") not in (None, named):
@@ -129,12 +132,12 @@ def _of_study(command: Command, words: Sequence[str], configs: UsersConfigs) -> 
     return values
 
 
-def _own_keys(command: Command, values: Keys, given: Keys) -> Keys:
+def _own_keys(command: Command, values: Keys, given: Keys, discards: bool = False) -> Keys:
     """Those of the work that has begun in `out=`, if there is any."""
     out = None
     with contextlib.suppress(UserError):  # --cfg job prints even an out= that cannot be resolved
         out = overrides.resolve_key(values, "out")
-    own = {} if out in (None, REQUIRED) else inherit.resumed(command, _path(out), given)
+    own = {} if out in (None, REQUIRED) else inherit.resumed(command, _path(out), given, discards)
     if own:
         usual = dotted(command.settings.filled_in(overrides.resolve(command, values)))
         differing = {key: value for key, value in dotted(own).items() if value != usual.get(key)}

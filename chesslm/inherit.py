@@ -27,8 +27,11 @@ from chesslm.utils.errors import UserError
 _OF_ONE_SEGMENT = {"out", "tokens", "target_loss", "val_tokens", "overfit"}
 
 
-def resumed(command: Command, out: Path, given: Keys) -> Keys:
-    """The keys of the work in `out`, apart from those that only say how to run it this time."""
+def resumed(command: Command, out: Path, given: Keys, discards: bool) -> Keys:
+    """The keys of the work in `out`, apart from those that only say how to run it this time.
+
+    `discards` is whether the command drops or redoes some of that work.
+    """
     settings = command.settings
     if not issubclass(settings, WriterSettings) or settings.redo_when_stale:
         return {}
@@ -39,7 +42,7 @@ def resumed(command: Command, out: Path, given: Keys) -> Keys:
     skipped = {*settings.keys_marked(OPERATIONAL), "overfit"}
     own = {key: keys[key] for key in keys if key not in skipped}
     # Nothing is left to do on validation puzzles, so the command asks for the final scores.
-    is_changed = given.get("rerun_from") or _changes_any(given, keys, skipped)
+    is_changed = discards or _changes_any(given, keys, skipped)
     if settings.is_index and is_done(out) and not is_changed:
         own["split"] = "test"
     return own

@@ -23,6 +23,7 @@ seed: 0
 # pass@k. The bins B0 to B5 are cut after 800, 1200, 1600, 2000 and 2400. scores.jsonl has a line for each puzzle.
 #   pass@k, pass@k_ci    the unbiased estimate, and a 95% Wilson interval that allows for puzzles from one game
 #   random_legal_move, random_check    the exact chance of solving by random legal moves, or random checks
+#   safe_check           the same for random checks that cannot be captured; where there are none, any check
 #   fixed_answer         the accuracy of the one answer that does best in training, named in fixed_answers.
 #                        In chess, that is a piece and a target square for each side
 #   rare_accuracy        pass@1 on the rare_puzzles, whose answers are right for under 1% of the training puzzles,

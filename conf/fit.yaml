@@ -15,7 +15,7 @@ margin: null  # a difference in accuracy too small to matter; null: the input's 
 #   arm, probe           the post-training recipe (main); true to leave the run out, and predict it
 #   rollouts, sft_flops  to compare at equal rollouts; for plan's budget
 #   pass_at_k and k, coverage and coverage_k, solution_logprob, legal_rate, probe_accuracy    rivals of loss
-#   chance, fixed_answer, random_check    baselines
+#   chance, fixed_answer, random_check, safe_check    baselines
 #   accuracy_low, accuracy_high, accuracy_SOURCE, rare_accuracy, legal_move_accuracy, trace_truth    further scores
 #   trouble, code        what went wrong, and the versions of the code, separated by commas
 #   val_set, test_set, split    the table is refused if they differ; without test_set, if chance does

@@ -75,6 +75,7 @@ def test_a_study_that_is_being_tuned_keeps_off_the_test_puzzles(
     chesslm("study", *words, "split=val")
     assert commands.parse("study", [f"out={tmp_path}", "seeds=2"]).split == "val"
     assert commands.parse("study", [*words, "rerun_from=rl"]).split == "val"
+    assert commands.parse("study", [*words, "~arms.other"]).split == "val"
     assert commands.parse("study", words).split == "test"
 
 

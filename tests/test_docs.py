@@ -13,6 +13,7 @@ import yaml
 import zstandard
 
 from chesslm import cli, commands
+from chesslm.config.command import load_keys, read_conf
 from chesslm.domains.chess.games.game_batch import stored_batches
 from chesslm.domains.chess.rules.pychess import board_after
 from chesslm.domains.math.arithmetic import word_problems
@@ -194,7 +195,9 @@ def test_the_reference_is_what_the_configs_give():
     for name, command in commands.table().items():
         section = written.partition(f"\n## {name}\n")[2].partition("\n## ")[0]
         own = yaml.safe_load(section.split("```")[1].removeprefix("yaml"))
-        assert own and own.keys() <= command.default_keys().keys()
+        for group, title in reference["SHARED"].items():
+            own |= yaml.safe_load(read_conf(group)) if f"[{title}]" in section else {}
+        assert own.keys() - {"defaults"} == load_keys(command.defaults).keys()
 
 
 def test_the_manual_can_be_read_in_an_hour():

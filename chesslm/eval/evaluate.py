@@ -16,7 +16,8 @@ from chesslm.model.runtime import Runtime
 from chesslm.store.contract import Result, read_result
 from chesslm.store.writer import Folder
 from chesslm.tasks import domains
-from chesslm.tasks.policy import Policy, RolloutGroup, Sampling, task_of, token_limit
+from chesslm.tasks.domains import task_of
+from chesslm.tasks.policy import Policy, RolloutGroup, Sampling, token_limit
 from chesslm.tasks.protocol import Problem, Task
 from chesslm.utils import files, ranks
 from chesslm.utils.errors import UserError

@@ -90,7 +90,9 @@ def present(result: Figures, out: Path) -> None:
         _print_figure(before_rl, "coverage", note=f"pass@{before_rl.get('coverage_k')} before RL")
         always = " or ".join(result.get("fixed_answers", {}).values())
         _print_figure(part, "fixed_answer", note=f"always answering {always}")
-        for key in ("random_check", "chance", "illegal_rate", "malformed_rate", "truncated_rate"):
+        for key in ("safe_check", "random_check", "chance"):
+            _print_figure(part, key)
+        for key in ("illegal_rate", "malformed_rate", "truncated_rate"):
             _print_figure(part, key)
     for other in result.get("compared", []):
         doubt = " [may_be_contaminated]" if other["may_be_contaminated"] else ""

@@ -21,7 +21,7 @@ from chesslm.sampling.fast_paths import load_model
 from chesslm.store.contract import Result, kind_of
 from chesslm.store.writer import Folder
 from chesslm.tasks import domains
-from chesslm.tasks.policy import task_of
+from chesslm.tasks.domains import task_of
 from chesslm.utils import files
 from chesslm.utils.errors import UserError
 

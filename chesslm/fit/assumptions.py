@@ -1,4 +1,4 @@
-"""What each answer assumes, checked before it is given. docs/statistics.md has the table."""
+"""What each answer assumes, checked before it is given. docs/statistics.md lists them."""
 
 import itertools
 from collections.abc import Sequence

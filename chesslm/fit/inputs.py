@@ -76,6 +76,7 @@ class CheckpointRow(BaseModel):
     chance: Share | None = None
     fixed_answer: Share | None = None  # the best score of one answer given to every puzzle
     random_check: Share | None = None
+    safe_check: Share | None = None
     trouble: str | None = None  # codes, separated by commas; None if the run's health is unknown
     code: str | None = None  # the versions of the code that made the run, separated by commas
     split: str | None = None

@@ -76,10 +76,10 @@ def the_scores(fit: FitResult, data: FitData, is_of_a_table: bool) -> str:
     scores = f"The accuracy of the {runs} was {_span(data.final)} after RL{before}."
     if not (baseline := baselines.strongest(dict(data.runs[0].last))):
         return f"{scores} What a trivial baseline scores is unknown."
-    if is_of_a_table and data.runs[0].last.random_check is None:
+    if is_of_a_table and data.runs[0].last.safe_check is None:
         return (
             f"{scores} Of the baselines in the table, {baseline.name} is the strongest, at "
-            f"{baseline.score:.1%}. It has no random_check, which in chess may be far higher."
+            f"{baseline.score:.1%}. It has no safe_check, which in chess may be far higher."
         )
     ahead = int((data.final > baseline.score).sum())
     who = {0: "No run beats", len(data.runs): "Every run beats", 1: "One run beats"}

@@ -111,7 +111,7 @@ class FitPlots:
             yield Figure(
                 "level",
                 "The scaling law's curve",
-                "Predictions use this curve. The questions use a straight line.",
+                "The law at equal RL FLOPs. The questions use a straight line.",
                 LOSS,
                 Axis(f"Accuracy at {short(lines.reference)} RL FLOPs", "percent"),
                 [*self._points(data.loss, lines.accuracy, hollow=lines.is_extrapolated), curve],

@@ -82,6 +82,11 @@ _TERMS = {
         "random check",
         "A random legal move that gives check, if there is one. It uses the rules, but no model.",
     ),
+    "safe check": (
+        "safe check",
+        "A random check whose piece cannot then be captured, if there is one, and otherwise any "
+        "check or move. It uses the rules, but no model.",
+    ),
     "rank correlation": (
         "rank correlation",
         "How alike two orderings of the runs are (Spearman's). At −1, lower loss always goes with "

@@ -14,7 +14,7 @@ from chesslm.utils.errors import UserError
 # Columns that a row has only if its scores do.
 _OPTIONAL_COLUMNS = (
     *("fixed_answer", "rare_accuracy", "legal_move_accuracy", "solution_logprob"),
-    *("coverage", "coverage_k", "random_check"),
+    *("coverage", "coverage_k", "random_check", "safe_check"),
 )
 
 MAIN_ARM = "main"

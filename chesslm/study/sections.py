@@ -3,7 +3,7 @@
 import dataclasses
 
 from chesslm import stages
-from chesslm.config.command import Command
+from chesslm.config.command import Command, dotted
 from chesslm.config.fields import Keys
 from chesslm.study.settings import StudySettings
 from chesslm.tasks import domains
@@ -78,3 +78,15 @@ def refuse_unused(keys: Keys, given: Keys) -> None:
             "pretrain.cooldown_share needs trunk_share=0 and no target_losses. "
             "Otherwise trunk_share sets it."
         )
+    prompts = domains.get(str(keys["task"])).prompt_usage
+    if given.get("prompt") == "position" and "position" not in prompts:
+        raise UserError(f"task={keys['task']} has no prompt=position.")
+    _refuse_epochs_beside_tokens(dotted(given), keys["sft"]["tokens"])
+
+
+def _refuse_epochs_beside_tokens(given: Keys, studys_tokens: int | None) -> None:
+    """A preset may set `sft.tokens`, which would leave a sweep over epochs with equal runs."""
+    for key, epochs in given.items():
+        beside = key.removesuffix("epochs") + "tokens"
+        if key.endswith("sft.epochs") and epochs and given.get(beside, studys_tokens):
+            raise UserError(f"{key} has no effect while sft.tokens is set. Make one of them null.")

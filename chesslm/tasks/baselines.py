@@ -8,6 +8,7 @@ NAMES = {
     "chance": "guessing",
     "fixed_answer": "the best fixed answer",
     "random_check": "a random check",
+    "safe_check": "a safe check",
 }
 
 

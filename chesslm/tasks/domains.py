@@ -4,9 +4,11 @@ import pkgutil
 from pathlib import Path
 from typing import Any, cast
 
+from chesslm.model.card import ModelCard
 from chesslm.store.contract import read_manifest, read_result
 from chesslm.store.result_fields import CorpusResult
 from chesslm.tasks.domain import Analysis, DataCommand, Domain
+from chesslm.tasks.protocol import Task
 from chesslm.utils.errors import UserError
 from chesslm.utils.plugins import DOMAINS
 
@@ -19,6 +21,13 @@ def get(name: str) -> Domain:
 
 def every() -> list[Domain]:
     return [get(name) for name in DOMAINS]
+
+
+def task_of(card: ModelCard) -> Task:
+    """The task, in the style that this model answers in."""
+    task = get(card.domain).styles[card.style].task(card.vocabulary, card.held_out)
+    task.has_bos, task.reads, task.new_tokens = card.bos, card.prompt, card.new_tokens
+    return task
 
 
 def data_commands() -> list[DataCommand]:

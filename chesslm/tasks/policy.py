@@ -16,8 +16,8 @@ from chesslm.model.transformer import Transformer
 from chesslm.sampling.fast_paths import load_model
 from chesslm.sampling.sampler import Request, Rollout, sample
 from chesslm.store.contract import digest_of, read_result
-from chesslm.tasks import domains
 from chesslm.tasks.choosing import subset
+from chesslm.tasks.domains import task_of
 from chesslm.tasks.protocol import Outcome, Problem, Task
 from chesslm.tasks.rewards import Episode
 from chesslm.utils import ranks
@@ -57,13 +57,6 @@ class Caveats(TypedDict):
 
     synthetic: bool
     may_be_contaminated: bool
-
-
-def task_of(card: ModelCard) -> Task:
-    """The task, in the style that this model answers in."""
-    task = domains.get(card.domain).styles[card.style].task(card.vocabulary, card.held_out)
-    task.has_bos, task.reads, task.new_tokens = card.bos, card.prompt, card.new_tokens
-    return task
 
 
 def token_limit(

@@ -19,7 +19,7 @@ from chesslm.store.contract import read_manifest, read_metrics, read_result
 from chesslm.store.result_fields import SftResult
 from chesslm.store.writer import Folder
 from chesslm.tasks.choosing import still_held_out
-from chesslm.tasks.policy import task_of
+from chesslm.tasks.domains import task_of
 from chesslm.train import debugging, divergence
 from chesslm.train.chosen import as_keys, rate_trouble, settled
 from chesslm.train.format_check import measure_format

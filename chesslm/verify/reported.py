@@ -115,9 +115,7 @@ def _check_summaries(
 
 def _ids(model: Path, puzzles: Path, split: str, source: str | None) -> set[str]:
     """Those that the model can read."""
-    from chesslm.tasks.policy import task_of
-
-    task = task_of(read_card(model))
+    task = domains.task_of(read_card(model))
     problems = filter(task.can_read, domains.of_problems(puzzles).load_problems(puzzles, split))
     return {each.id for each in problems if source in (None, each.source)}
 

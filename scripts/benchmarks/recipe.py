@@ -15,7 +15,7 @@ from benchmarks import workloads
 from chesslm import cli
 from chesslm.utils.files import read_json
 
-# The paper's best rate and batch at each size, of those in docs/performance.md. Ours takes no keys.
+# The paper's best rate and batch at each size, of three or four rates. Ours takes no keys.
 PAPERS = {"300k": "batch_tokens=1024 lr=4e-3", "1m": "batch_tokens=1024 lr=2e-3"}
 BUDGETS = (100_000, 125_000, 160_000, 200_000, 250_000, 320_000, 400_000, 500_000, 1_000_000)
 

@@ -1,6 +1,6 @@
 """How often each of the three questions is answered wrongly, on studies whose truth is known.
 
-CHESSLM_TRIALS=320 pytest -s tests/fit/test_error_rates.py prints the rates in docs/statistics.md.
+CHESSLM_TRIALS=320 pytest -s tests/fit/test_error_rates.py prints the rates that the manual sums up.
 """
 
 import itertools
@@ -43,7 +43,6 @@ class Luck:
     run: float = 0.005
 
 
-# The columns of the tables in docs/statistics.md.
 GRIDS = [
     Design((1, 1, 1), False),
     Design((1, 1, 1, 1, 1), True),

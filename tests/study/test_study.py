@@ -308,6 +308,8 @@ def test_cosine_runs_have_no_trunk():
         ("sweep.rl.lr=0.1", "needs a list"),
         ("rl.group_size=1", "group_size=1"),
         ("sft.epochs=many", "epochs=many"),
+        ("sft.tokens=1e4 sweep.sft.epochs=[1,2]", "no effect while sft.tokens is set"),
+        ("task=math prompt=position", "has no prompt=position"),
         ("pretrain.model=5m", "sets pretrain's model= itself"),
         ("pretrain.tokens=1e6", "Give budgets= instead"),  # each of these is its command's default
         ("eval.split=val", "Give split= instead"),

@@ -12,7 +12,7 @@ from chesslm.domains.chess.rules.tokens import to_uci
 from chesslm.model.huggingface import to_transformers
 from chesslm.sampling.fast_paths import load_model
 from chesslm.store.contract import read_config
-from chesslm.tasks.policy import task_of
+from chesslm.tasks.domains import task_of
 from chesslm.train import rates
 from chesslm.train.sft import pack_examples
 from chesslm.utils.files import read_json, read_jsonl

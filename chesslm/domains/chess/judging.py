@@ -48,15 +48,30 @@ def _legal_moves(history: bytes, line: tuple[bytes, ...]) -> dict[bytes, bytes]:
     return {tokens.without_marks(move): move for move in moves}
 
 
-def chance(puzzle: Puzzle, shortlist: Callable[[list[bytes]], list[bytes]], ply: int = 0) -> float:
+def chance(puzzle: Puzzle, shortlist: Callable[[Puzzle, int], list[bytes]], ply: int = 0) -> float:
     """The exact chance of solving the puzzle from `ply`, with random moves from a shortlist."""
-    stops = [judge_move(puzzle, ply, move) for move in shortlist(legal_moves_at(puzzle, ply))]
+    stops = [judge_move(puzzle, ply, move) for move in shortlist(puzzle, ply)]
     later = chance(puzzle, shortlist, ply + 2) if None in stops else 0.0
     return (stops.count("solved") + later) / max(1, len(stops))
 
 
-def checks_if_any(moves: list[bytes]) -> list[bytes]:
-    return [move for move in moves if move[-1] in (CHECK, MATE)] or moves
+def checks_if_any(puzzle: Puzzle, ply: int) -> list[bytes]:
+    return _checks(puzzle, ply) or legal_moves_at(puzzle, ply)
+
+
+def safe_checks_if_any(puzzle: Puzzle, ply: int) -> list[bytes]:
+    """Checks that leave no reply on the square to which they move."""
+    position = Position.after(puzzle.history + b"".join(puzzle.solution[:ply]))
+    safe = [
+        check
+        for check in _checks(puzzle, ply)
+        if tokens.target(check) not in map(tokens.target, position.play(check).legal_moves())
+    ]
+    return safe or checks_if_any(puzzle, ply)
+
+
+def _checks(puzzle: Puzzle, ply: int) -> list[bytes]:
+    return [move for move in legal_moves_at(puzzle, ply) if move[-1] in (CHECK, MATE)]
 
 
 def chance_of_naming(puzzle: Puzzle, name: str) -> float:
@@ -64,4 +79,9 @@ def chance_of_naming(puzzle: Puzzle, name: str) -> float:
 
     The rules supply the origin: if several such pieces can get there, one of them at random.
     """
-    return chance(puzzle, lambda moves: [m for m in moves if tokens.piece_and_target(m) == name])
+
+    def named(puzzle: Puzzle, ply: int) -> list[bytes]:
+        moves = legal_moves_at(puzzle, ply)
+        return [move for move in moves if tokens.piece_and_target(move) == name]
+
+    return chance(puzzle, named)

@@ -25,7 +25,9 @@ from chesslm.domains.chess.judging import (
     chance_of_naming,
     checks_if_any,
     judge_move,
+    legal_moves_at,
     right_moves,
+    safe_checks_if_any,
 )
 from chesslm.domains.chess.puzzles.held_out import held_out_keys
 from chesslm.domains.chess.puzzles.puzzle import Puzzle, load_puzzles
@@ -188,8 +190,9 @@ class ChessTask(Task):
 
     def baselines(self, problem: Puzzle) -> dict[str, float]:
         return {
-            "random_legal_move": chance(problem, list),
+            "random_legal_move": chance(problem, legal_moves_at),
             "random_check": chance(problem, checks_if_any),
+            "safe_check": chance(problem, safe_checks_if_any),
         }
 
     def answers(self, problem: Puzzle) -> Answers:

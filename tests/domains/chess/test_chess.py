@@ -90,8 +90,9 @@ def test_first_moves_and_baselines_agree_with_python_chess(puzzles):
             assert stop == ("solved" if mates(board, move) else going_on)
         assert task.baselines(puzzle) == pytest.approx(
             {
-                "random_legal_move": chance(board.copy(), solution, checks=False),
-                "random_check": chance(board.copy(), solution, checks=True),
+                "random_legal_move": chance(board.copy(), solution, any_move),
+                "random_check": chance(board.copy(), solution, any_check),
+                "safe_check": chance(board.copy(), solution, safe_check),
             }
         )
 
@@ -102,15 +103,31 @@ def mates(board, move):
     return after.is_checkmate()
 
 
-def chance(board, solution, checks):
-    moves = [m for m in board.legal_moves if checks and board.gives_check(m)] or [
-        *board.legal_moves
-    ]
+def any_move(board):
+    return list(board.legal_moves)
+
+
+def any_check(board):
+    return list(filter(board.gives_check, board.legal_moves)) or any_move(board)
+
+
+def safe_check(board):
+    def can_be_taken(move):
+        after = board.copy(stack=False)
+        after.push(move)
+        return any(reply.to_square == move.to_square for reply in after.legal_moves)
+
+    checks = filter(board.gives_check, board.legal_moves)
+    return [move for move in checks if not can_be_taken(move)] or any_check(board)
+
+
+def chance(board, solution, shortlist):
+    moves = shortlist(board)
     total = sum(mates(board, move) for move in moves)
     if len(solution) > 1 and chess.Move.from_uci(solution[0]) in moves:
         board.push_uci(solution[0])
         board.push_uci(solution[1])
-        total += chance(board, solution[2:], checks)
+        total += chance(board, solution[2:], shortlist)
     return total / len(moves)
 
 

@@ -85,6 +85,11 @@ def without_marks(move: bytes) -> bytes:
     return move.translate(None, _MARKS)
 
 
+def target(move: bytes) -> bytes:
+    """The token of its target square. Castling has none."""
+    return without_marks(move)[2:3]
+
+
 @functools.cache
 def piece_and_target(move: bytes) -> str:
     """A move without its origin or marks, as in Qg7, Pe8=Q or O-O."""
