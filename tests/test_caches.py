@@ -36,6 +36,19 @@ def test_code_is_compiled_and_cached_with_a_read_only_package_and_home(tmp_path)
         assert Path(variables[name]).is_relative_to(temporary)
 
 
+def test_an_edit_to_a_callee_in_another_package_is_compiled_in(tmp_path):
+    (tmp_path / "rules").mkdir()
+    program = "from rules.callee import callee\n" + PROGRAM.replace("42", "callee()")
+    (tmp_path / "program.py").write_text(program)
+    for value in (1, 22):
+        callee = f"@compiled\ndef callee():\n    return {value}\n"
+        (tmp_path / "rules/callee.py").write_text(
+            f"from chesslm.utils.jit import compiled\n{callee}"
+        )
+        printed = subprocess.check_output([sys.executable, tmp_path / "program.py"])
+        assert json.loads(printed)[0] == value
+
+
 def test_a_cache_that_others_could_write_in_is_not_used(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     usual = caches.temporary_cache()

@@ -22,9 +22,11 @@ from chesslm.sampling.fast_paths import load_model
 from chesslm.store.contract import Result, is_done, kind_of, read_result, run_of_checkpoint
 from chesslm.store.result_fields import EvalResult, RlResult
 from chesslm.store.writer import Folder
-from chesslm.tasks import domains
+from chesslm.tasks import baselines, domains
 from chesslm.utils import files
 from chesslm.utils.errors import UserError
+
+_SCORES_HEADER = "| Puzzles | pass@1 | 95% interval | With no model |\n|---|---|---|---|"
 
 
 def export_model(settings: ExportSettings, folder: Folder) -> Result:
@@ -102,15 +104,11 @@ def _model_card(settings: ExportSettings, card: ModelCard) -> Iterator[str]:
     if kind_of(folder) == "rl" and is_done(folder):
         run = read_result(folder, "rl")
         scores += [
-            _score_row(f"val, during RL{_doubt(run)}", point)
+            _score_row(f"val, all sources pooled, during RL{_doubt(run)}", point)
             for point in run["curve"]
             if point["weights_sha256"] == card.weights_sha256
         ]
-    yield (
-        "\n".join(["| Puzzles | pass@1 | 95% interval |\n|---|---|---|", *scores])
-        if scores
-        else "Not measured."
-    )
+    yield ("\n".join([_SCORES_HEADER, *scores]) if scores else "Not measured.")
 
 
 def _scores(path: Path, card: ModelCard) -> Iterator[str]:
@@ -128,7 +126,9 @@ def _doubt(result: EvalResult | RlResult) -> str:
 
 def _score_row(name: str, score: Mapping[str, Any]) -> str:
     low, high = score["pass@1_ci"]
-    return f"| {name} | {score['pass@1']:.1%} | {low:.1%} to {high:.1%} |"
+    baseline = baselines.strongest(score)
+    trivial = f"{baseline.score:.1%}, by {baseline.name}" if baseline else ""
+    return f"| {name} | {score['pass@1']:.1%} | {low:.1%} to {high:.1%} | {trivial} |"
 
 
 def _as_code(text: str) -> str:

@@ -16,7 +16,7 @@ from chesslm.model.card import ModelCard, Origin, Pretraining, prompt_of
 from chesslm.model.runtime import Runtime
 from chesslm.model.sizes import training_flops
 from chesslm.model.transformer import Transformer
-from chesslm.model.weights import save_model
+from chesslm.model.weights import save_model, sha256_of
 from chesslm.sampling.fast_paths import load_model
 from chesslm.store.contract import Result, kind_of
 from chesslm.store.writer import Folder
@@ -102,6 +102,7 @@ def _convert(path: Path, origin: str | None) -> tuple[Transformer, ModelCard]:
     model = huggingface.from_transformers(theirs)
     if (path / EXPORTED_CARD).exists():
         card = ModelCard.from_json(files.read_json(path / EXPORTED_CARD), read_vocabulary(path))
+        card = card if sha256_of(model) == card.weights_sha256 else _changed_elsewhere(card)
     else:
         card = _first_card(path, model, theirs)
     imported = Origin(
@@ -110,6 +111,13 @@ def _convert(path: Path, origin: str | None) -> tuple[Transformer, ModelCard]:
         logit_gap=huggingface.check_logits(model, theirs),
     )
     return model, card.replace(imported=imported)
+
+
+def _changed_elsewhere(card: ModelCard) -> ModelCard:
+    """It still reads and answers in the same way, but its loss and what it has seen are unknown."""
+    params = card.pretraining.params
+    pretraining = Pretraining(model="imported", params=params, tokens=None, flops=None)
+    return card.replace(pretraining=pretraining, excluded=[], reading={})
 
 
 def _first_card(path: Path, model: Transformer, theirs: Any) -> ModelCard:
@@ -156,4 +164,6 @@ def _load(path: Path) -> Any:
     theirs, report = loaded
     if report["missing_keys"]:  # transformers would fill them with random numbers
         raise UserError(f"{path} lacks weights, such as {min(report['missing_keys'])}.")
+    if report["unexpected_keys"]:  # it would drop them
+        raise UserError(f"{path} has unknown weights, such as {min(report['unexpected_keys'])}.")
     return theirs

@@ -26,7 +26,7 @@ def tokenizer_of_names(names: Sequence[str], adds_bos: bool) -> Any:
         "bos_token": "<bos>",
         "eos_token": "<eos>",
         "unk_token": "<unk>",
-        "pad_token": "<bos>",
+        "pad_token": "<eos>",  # without a mask, transformers hides every token that pads
     }
     return transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, **special)
 

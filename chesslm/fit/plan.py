@@ -164,6 +164,11 @@ def frontier(data: FitData, law: Law, budgets: np.ndarray) -> np.ndarray:
     return np.array([expected(law, params, tokens, rl_flops).clip(0, 1), rl_flops / budgets])
 
 
+def is_at_edge(rl_share: Numbers) -> np.ndarray:
+    """Whether the search for a best split ended at one of its bounds."""
+    return np.isclose(rl_share, _SHARES[0]) | np.isclose(rl_share, _SHARES[1])
+
+
 def _choose(data: FitData, law: Law, settings: PlanSettings) -> Split:
     flops, params, tokens = settings.flops, settings.model, settings.tokens
     if not (params and tokens):
@@ -181,7 +186,6 @@ def _warnings(fitted: LawFit, split: Split, share: Estimate, fit: FitResult) -> 
     answers = questions.ask(data, margin)
     is_unproven = answers["level"]["answer"] != "yes"
     is_loss_too_little = answers["loss_is_enough"]["answer"] == "no"
-    is_at_edge = bool(np.isclose(share["value"], _SHARES).any())
     conditions = {
         f"This lies outside the data, and is extrapolated: {'; '.join(outside)}.": bool(outside),
         "Loss is not shown to predict accuracy, so the law is a weak guide.": is_unproven,
@@ -193,7 +197,9 @@ def _warnings(fitted: LawFit, split: Split, share: Estimate, fit: FitResult) -> 
             data.clusters.has_few_orders and ends(share)
         ),
         "There are too few pretraining runs for intervals.": not ends(share),
-        "The RL share is at the edge of the search: the law shows no best split.": is_at_edge,
+        "The RL share is at the edge of the search: the law shows no best split.": (
+            is_at_edge(share["value"])
+        ),
         "The law expects no gain from RL here.": fitted.law.slope_at(*split[:2]) <= 0,
         "The data give no SFT cost, so none is counted.": not sft_flops_per_param(data),
     }

@@ -52,6 +52,7 @@ class Runtime:
         self.pacing = GPU_PACING if self.is_gpu else CPU_PACING
         # cuDNN's attention plans anew for every length, and here lengths seldom repeat.
         torch.backends.cuda.enable_cudnn_sdp(False)
+        torch.set_float32_matmul_precision("highest")  # some containers turn TF32 on
         if settings.threads:
             torch.set_num_threads(settings.threads)
 

@@ -1,5 +1,6 @@
 """A model on disk: `model.safetensors` and `model.json`. Loading one never runs code from it."""
 
+import hashlib
 from pathlib import Path
 
 import safetensors.torch
@@ -13,6 +14,11 @@ from chesslm.utils import files, ranks
 from chesslm.utils.errors import UserError
 
 WEIGHTS = "model.safetensors"
+
+
+def sha256_of(model: Transformer) -> str:
+    """That of the file which `save_model` would write."""
+    return hashlib.sha256(safetensors.torch.save(model.state_dict())).hexdigest()
 
 
 def save_model(path: Path, model: Transformer, card: ModelCard) -> str:

@@ -1,13 +1,13 @@
-"""The sections that show `analyze` folders. A result's figure `x` has its interval in `x_ci`."""
+"""The sections that show `analyze` folders."""
 
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from chesslm.fit.inputs import prefixes_of
+from chesslm.report.analysis_tables import about, estimate, table_of, words
 from chesslm.report.figure import Figure
 from chesslm.report.tabulate import Table
 from chesslm.store import index
@@ -35,34 +35,6 @@ def sections(inputs: Sequence[Path], folders: Sequence[Path]) -> dict[str, list[
     return found
 
 
-def words(key: str) -> str:
-    return key.replace("_", " ")
-
-
-def about(result: Result) -> str:
-    sources = " and ".join(f"{count:,} {words(name)}" for name, count in result["sources"].items())
-    doubt = " It may have seen them in training." if result["may_be_contaminated"] else ""
-    kind = "synthetic " * result["synthetic"] + result["split"]
-    return f"{result['model']} on {sources} {kind} puzzles, with 95% intervals over puzzles.{doubt}"
-
-
-def estimate(part: Result, key: str) -> Any:
-    """A figure with its interval's ends, as tables and plots take it; anything else as it is."""
-    if part.get(key) is None or f"{key}_ci" not in part:
-        return part.get(key)
-    low, high = part[f"{key}_ci"] or (None, None)
-    return {"value": part[key], "low": low, "high": high}
-
-
-def table_of(
-    name: str, title: str, caption: str, styles: dict[str, str], parts: Iterable[Result]
-) -> Table:
-    """A row for each part, and a column for each key of `styles`."""
-    columns = {words(key[0].upper() + key[1:]): style for key, style in styles.items()}
-    rows = [[estimate(part, key) for key in styles] for part in parts]
-    return Table(name, title, caption, columns, rows, is_wide=len(styles) > 4)
-
-
 def _users_measure(results: Sequence[Result]) -> Iterator[Table]:
     name, stages = results[0]["analysis"], ("before", "after", "change")
     parts = [
@@ -73,4 +45,5 @@ def _users_measure(results: Sequence[Result]) -> Iterator[Table]:
         if not key.endswith("_ci")
     ]
     styles = {"model": "text", "measure": "text"} | dict.fromkeys(stages, "number")
-    yield table_of("analysis-" + re.sub(r"\W", "-", name), name, about(results[0]), styles, parts)
+    caption = " ".join(map(about, results))
+    yield table_of("analysis-" + re.sub(r"\W", "-", name), name, caption, styles, parts)

@@ -148,7 +148,7 @@ def side_by_side(bars: Sequence[Series]) -> list[Series]:
 
 def short(number: float) -> str:
     """As in 2.5M; FLOPs, which nobody counts in words, as in 3e14."""
-    if number >= 1e12:
+    if number >= 0.9995e12:
         return f"{number:.1e}".replace(".0e", "e").replace("e+", "e")
     if 1000 < number < 10_000 and math.log2(number).is_integer():  # as k is, in pass@k
         return f"{number:.0f}"

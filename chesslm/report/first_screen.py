@@ -70,20 +70,19 @@ def _synthetic_flags(study: Path) -> Iterator[bool | None]:
         yield read_result(folder).get("synthetic") if is_done(folder) else None
 
 
-def the_scores(fit: FitResult, data: FitData, is_of_a_table: bool) -> str:
+def the_scores(fit: FitResult, data: FitData) -> str:
     before = "" if np.isnan(data.sft).any() else f", against {_span(data.sft)} before it"
     runs = count(len(data.runs), "run") + f" of the arm {fit['arm']}" * bool(fit["other_arms"])
     scores = f"The accuracy of the {runs} was {_span(data.final)} after RL{before}."
     if not (baseline := baselines.strongest(dict(data.runs[0].last))):
         return f"{scores} What a trivial baseline scores is unknown."
-    if is_of_a_table and data.runs[0].last.safe_check is None:
-        return (
-            f"{scores} Of the baselines in the table, {baseline.name} is the strongest, at "
-            f"{baseline.score:.1%}. It has no safe_check, which in chess may be far higher."
-        )
     ahead = int((data.final > baseline.score).sum())
     who = {0: "No run beats", len(data.runs): "Every run beats", 1: "One run beats"}
-    return f"{scores} {baseline.sentence()} {who.get(ahead, f'{ahead} runs beat')} it."
+    words = f"{scores} {baseline.sentence()} {who.get(ahead, f'{ahead} runs beat')} it."
+    last = data.runs[0].last
+    if last.safe_check is None and (last.random_check is not None or last.test_set is None):
+        words += " A safe check was not scored, and in chess it may be far higher."
+    return words
 
 
 def _span(shares: np.ndarray) -> str:

@@ -11,7 +11,7 @@ from chesslm.fit.curves import LossLaw
 from chesslm.fit.estimates import Estimate, clipped
 from chesslm.fit.fit_data import FitData, Lines
 from chesslm.fit.inputs import ScoredRun, column
-from chesslm.fit.law import LawFit
+from chesslm.fit.law import LawFit, law_errors
 from chesslm.fit.questions import over_the_range
 from chesslm.fit.result import FitResult
 from chesslm.fit.trend import effect_on_accuracy, line_behind, spearman
@@ -184,8 +184,20 @@ class FitPlots:
         rl = column(data.runs, "rl_flops")
         spent = rl + column(data.runs, "sft_flops") + TRAINING_FLOPS * data.params * data.tokens
         budgets = np.geomspace(spent.min(), 3 * spent.max(), _BUDGETS)
+        budgets = budgets[~plan.is_at_edge(plan.frontier(data, fitted.law, budgets)[1])]
+        if len(budgets) < 2:
+            return
         x = Axis("Total FLOPs: pretraining, SFT and RL", "log")
-        caption = "Points are the runs as made. Away from them, the line is extrapolated."
+        caption = (
+            "Points are the runs as made. Away from them, the line is extrapolated. It is drawn "
+            "only where the law shows a best split."
+        )
+        if data.judged is not data.by_flops:
+            caption += (
+                " Like chesslm plan, it fits the law at equal rollouts, and not at equal FLOPs."
+            )
+            if errors := law_errors(fitted).get("run"):
+                caption += f" That law's held-out RMSE is {errors['measured_loss']:.3f}."
         if self.fit["verdict"] != "predicts":
             caption += " The scaling law behind it has not passed its test: take it as a sketch."
         panels = (

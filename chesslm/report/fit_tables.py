@@ -98,6 +98,10 @@ def runs(fit: FitResult, every_run: Sequence[ScoredRun]) -> Iterator[Table]:
         "checkpoints, and the slope is the percentage points that ten times the compute adds. Only "
         "a run whose accuracy has stopped rising is given a ceiling."
     )
+    if fit.get("judged_at_equal") == "rollouts" and (equal := fit["equal_rollouts"]):
+        columns["judged"] = ("At equal rollouts", "percent")
+        for record, value in zip(records, equal["values"], strict=False):
+            record["judged"] = value
     if len(records) > len(fitted):
         caption += " Other arms, probes and copies are not fitted, and so lack those figures."
     if fit["other_arms"]:

@@ -99,7 +99,7 @@ def contents(settings: ReportSettings, exporter: Exporter) -> Contents:
             "studies": studies,
             "answer": first_screen.the_answer(fit, data),
             "task": first_screen.the_task([run.domain for run in folders]),
-            "scores": first_screen.the_scores(fit, data, not folders) if data else None,
+            "scores": first_screen.the_scores(fit, data) if data else None,
             "health": first_screen.the_health(fit, health),
             "has_trouble": bool(health.troubled),
             "shown": best[-1].name if best else None,

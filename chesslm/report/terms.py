@@ -23,7 +23,6 @@ _TERMS = {
         "The accuracy that unlimited RL would reach. It is estimated only for a run that has "
         "stopped improving.",
     ),
-    "chance": ("chance", "What guessing scores, with no model."),
     "checkpoint": ("checkpoints?", "A model as it was saved and scored at one step of RL."),
     "competing predictor": (
         "competing predictors?",
@@ -78,6 +77,7 @@ _TERMS = {
         "(?<!board )(?<!linear )probes?(?! accuracy)",  # those probe a model for the board
         "A run that is left out of the fit on purpose, to test its prediction.",
     ),
+    "guessing": ("guessing", "Answering at random, with no model. In chess, a random legal move."),
     "random check": (
         "random check",
         "A random legal move that gives check, if there is one. It uses the rules, but no model.",

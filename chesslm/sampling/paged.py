@@ -10,7 +10,7 @@ from chesslm.model.batch import runs
 from chesslm.model.runtime import Runtime
 from chesslm.model.transformer import Transformer
 from chesslm.sampling.decoder import PAGE_SIZE, SPARE_PAGE, Capacity, decoder_for
-from chesslm.sampling.kv_cache import prefill
+from chesslm.sampling.prefill import prefill
 from chesslm.sampling.wave import Wave
 
 # A rollout starts only if there is room for this share of its token limit.

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 SPARE_ROLLOUT = -1  # it never runs, so rows that only pad a batch can all take it
+BROKEN_LOGPROB = torch.inf  # for logits that are not numbers, since NaN marks a forced token
 
 
 class Texts:
@@ -56,4 +57,5 @@ def choose(logits_BV: Tensor, draw_B: Tensor, temperature: float) -> tuple[Tenso
         cumulative_BV = logprobs_BV.exp().cumsum(dim=1)
         is_passed_BV = cumulative_BV[:, :-1] <= draw_B[:, None] * cumulative_BV[:, -1:]
         token_B1 = is_passed_BV.sum(dim=1, keepdim=True)
-    return token_B1[:, 0], logprobs_BV.gather(1, token_B1)[:, 0]
+    logprob_B = logprobs_BV.gather(1, token_B1)[:, 0]
+    return token_B1[:, 0], torch.where(logprob_B.isnan(), BROKEN_LOGPROB, logprob_B)

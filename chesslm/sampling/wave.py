@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from chesslm.model.batch import Tokens, runs
-from chesslm.sampling.texts import Texts
+from chesslm.sampling.texts import BROKEN_LOGPROB, Texts
+from chesslm.utils.errors import UserError
 
 # Given the response so far: tokens to append (perhaps none), or None to end the rollout.
 Reply = Callable[[np.ndarray], Tokens | None]
@@ -116,6 +117,8 @@ class Wave:
             np.concatenate([row[:length] for row, length in zip(x_RT, lengths, strict=True)])
             for x_RT in (tokens_RT, logprobs_RT)
         )
+        if (logprob_N == BROKEN_LOGPROB).any():
+            raise UserError("The model's logits are not numbers. Has its training diverged?")
         is_sampled_N = ~np.isnan(logprob_N)
         logprob_N[~is_sampled_N] = 0
         parts = itertools.starmap(slice, itertools.pairwise([0, *itertools.accumulate(lengths)]))

@@ -10,13 +10,14 @@ from typing import Any
 
 import numba
 from numba.core.config import reload_config
+from numba.core.dispatcher import Dispatcher
 
 from chesslm.utils.caches import temporary_cache
 
 
 def compiled(function: Callable[..., Any], **options: Any) -> Any:
     """Compile on first use and cache on disk. Releases the GIL, so threads run in parallel."""
-    function.__qualname__ += f"_{_version(Path(inspect.getfile(function)).parent)}"
+    function.__qualname__ += f"_{_version(_packages(function))}"
     options = {"forceinline": False, "_nrt": True} | options  # or a caller's would be inherited
     options |= {"cache": True, "nogil": True, "no_cfunc_wrapper": True}
     try:
@@ -48,9 +49,16 @@ def with_signature(signature: str) -> Callable[[Any], Any]:
     return restrict
 
 
+def _packages(function: Callable[..., Any]) -> frozenset[Path]:
+    """Its own, and those of the compiled functions that its module has imported."""
+    callees = [x.py_func for x in function.__globals__.values() if isinstance(x, Dispatcher)]
+    return frozenset(Path(inspect.getfile(each)).parent for each in [function, *callees])
+
+
 @functools.cache
-def _version(package: Path) -> str:
-    """Numba's cache misses edits to a callee's file, so entries are named after a whole package."""
-    sources = b"".join(path.read_bytes() for path in sorted(package.glob("*.py")))
+def _version(packages: frozenset[Path]) -> str:
+    """Numba's cache misses edits to a callee's file, so entries are named after whole packages."""
+    paths = sorted(path for package in packages for path in package.glob("*.py"))
+    sources = b"".join(path.read_bytes() for path in paths)
     bounds_check = os.environ.get("NUMBA_BOUNDSCHECK", "")
     return hashlib.sha256(sources + bounds_check.encode()).hexdigest()[:10]

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import huggingface_hub
 import numpy as np
@@ -91,6 +92,7 @@ def test_an_exported_chess_model_has_equal_logits_ids_and_a_true_card(
     for puzzle in load_puzzles(puzzles, "val"):
         ids = tokenizer(tokens.to_text(puzzle.history + extra)).input_ids
         assert ids == [0, *puzzle.history, *extra]
+        assert tokenizer.pad_token_id not in tokenizer(tokens.to_text(puzzle.history)).input_ids
     card = huggingface_hub.ModelCard.load(tmp_path / "hf/README.md").text
     loss = read_json(finetuned / "model.json")["pretraining"]["val_loss"]
     assert all(
@@ -98,6 +100,16 @@ def test_an_exported_chess_model_has_equal_logits_ids_and_a_true_card(
     )
     back = chesslm("import", input=tmp_path / "hf", out=tmp_path / "back")
     assert (back["weights_sha256"], back["style"]) == (scores["weights_sha256"], "tree")
+    assert back["val_loss"] == loss
+
+    changed = reloaded(tmp_path / "hf")
+    changed.model.norm.weight.data *= 2
+    shutil.copytree(
+        tmp_path / "hf", tmp_path / "tuned", ignore=shutil.ignore_patterns("manifest.json")
+    )
+    changed.save_pretrained(tmp_path / "tuned")
+    back = chesslm("import", input=tmp_path / "tuned", out=tmp_path / "tuned-back")
+    assert back["style"] == "tree" and back.get("val_loss") is None
 
 
 def test_a_card_never_states_another_models_scores(
@@ -221,6 +233,7 @@ def test_the_papers_scoring_has_yarn_and_no_bos(chesslm, puzzles, traces, cpu, t
         ({"attention_bias": True}, "has attention_bias"),
         ({"rope_scaling": {"type": "dynamic", "factor": 2.0}}, "dynamic RoPE"),
         ({"num_hidden_layers": 3, "layer_types": None}, "lacks weights"),
+        ({"num_hidden_layers": 1, "layer_types": None}, "unknown weights"),
     ],
 )
 def test_what_would_not_be_the_same_model_is_refused(chesslm, tmp_path, changes, message):

@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -79,6 +81,13 @@ def test_greedy_equals_generate(tiny_model):
     [[ours]] = sample(tiny_model, runtime, [Request(prompt, [()], (0,))], 20, temperature=0)
     theirs = to_transformers(tiny_model).generate(torch.tensor([prompt]), max_new_tokens=20)
     assert ours.tokens == theirs[0, len(prompt) :].tolist()
+
+
+def test_a_model_that_gives_nan_is_not_scored(tiny_model):
+    broken, runtime = copy.deepcopy(tiny_model), Runtime(RuntimeSettings(device="cpu"))
+    broken.final_norm.weight.data[0] = torch.nan
+    with pytest.raises(UserError, match="not numbers"):
+        sample(broken, runtime, [Request([0, 8], [()], (0,))], 4, temperature=1)
 
 
 def test_tokens_follow_the_models_distribution(tiny_model):

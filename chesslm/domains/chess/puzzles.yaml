@@ -45,10 +45,10 @@ seed: 0                # for keep and generated; a puzzle's split depends only o
 #   Lichess's    PuzzleId, FEN and Moves, which begins with the opponent's move. It needs no header, nor does DeepMind's
 #   Positions    FEN, and answer, solution, target, best_move, bm or move: the solver's moves and the replies
 #   Games        one of those answers, and PGN, movetext, input, game, history or prompt
-#   EPD          bm, or dm. A mate in up to three is worked out, and a longer one is read from pv.
+#   EPD          bm, or dm. A mate is read from pv if all of it is there, and otherwise worked out, up to three moves.
 #                Several best moves are skipped, unless they all mate
 #   PGN          a FEN tag on each game; or a table of FEN and Moves. Of an even number of moves, the first
-#                is the opponent's
+#                is the opponent's, unless the Result tag has that side win
 # history= is matched on the column GameUrl or GameId. A game may end at the FEN, or anywhere after it.
 #
 # A tactic is labelled at depth 13: each of the solver's moves scores 2.5 pawns or more, the next best at most

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from chesslm.domains.chess.analyses.result_figures import estimates_series
-from chesslm.report.analysis_sections import estimate, table_of
+from chesslm.report.analysis_tables import estimate, table_of
 from chesslm.report.figure import MUTED, Axis, Figure, reference_line
 from chesslm.report.plots import COLOURS
 from chesslm.report.tabulate import Table

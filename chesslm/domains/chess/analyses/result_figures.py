@@ -6,7 +6,7 @@ from typing import Any
 
 from chesslm.domains.chess.analyses import result_tables
 from chesslm.eval.scores import powers_up_to
-from chesslm.report.analysis_sections import about, estimate, words
+from chesslm.report.analysis_tables import about, estimate, words
 from chesslm.report.figure import INK, Axis, Figure, Series, reference_line, side_by_side
 from chesslm.report.plots import COLOURS, LOSS
 from chesslm.report.tabulate import Table

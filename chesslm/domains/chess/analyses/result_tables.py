@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from chesslm.domains.chess.analyses import TREE_COUNTS
-from chesslm.report.analysis_sections import about, estimate, table_of, words
+from chesslm.report.analysis_tables import about, estimate, table_of, words
 from chesslm.report.tabulate import Table
 from chesslm.store.contract import Result
 

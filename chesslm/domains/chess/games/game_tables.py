@@ -41,7 +41,7 @@ _OPTIONAL = (*itertools.chain(*_TAG_COLUMNS.values()), "clock.increment")
 _LISTED_MOVES = r"""^\s*(\[\s*['"\]]|\[?[A-Za-z]\w+,)"""
 _HAS_TAGS = r'^\[\w+ "'
 _LEADING_SEMICOLON = r"^;\s*\S*\d"  # before a move or its number, and so not a comment
-_GROUPED_RATING = r"^\d\D\d\d"  # as in 1,512, which a tag's reader would take for 1
+_GROUPED_RATING = r"^\d\D\d"  # as in 1,512 or 1.5e3, which a tag's reader would take for 1
 # Seconds or milliseconds since 1970.
 _UNIX_TIME = r"^(1\d{9}(\d{3})?(\.\d+)?|1\.\d+[Ee]\+?(0?9|12))$"
 

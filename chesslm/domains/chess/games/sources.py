@@ -78,6 +78,8 @@ def _file_batches(
     if path.suffix.lower() == TOKEN_ARRAY:
         yield from array_batches(path, start)
         return
+    if streams.suffix_of(path) == TOKEN_ARRAY:
+        raise UserError(f"{path} is a compressed array. Unpack it first.")
     if streams.is_parquet(path):
         yield from table_games(parquet_rows(path, columns), columns, workers, start)
         return

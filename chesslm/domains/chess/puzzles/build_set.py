@@ -15,7 +15,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from chesslm.data.tables import split_file
-from chesslm.domains.chess.games.game_batch import Skipped
 from chesslm.domains.chess.puzzles.checking import Candidate
 from chesslm.domains.chess.puzzles.generating import generate_puzzles
 from chesslm.domains.chess.puzzles.joining import Tables
@@ -24,6 +23,7 @@ from chesslm.domains.chess.puzzles.puzzle import SPLITS
 from chesslm.domains.chess.rules.keys import KeySet, fractions, image_keys, joined, line_keys
 from chesslm.domains.chess.rules.tokens import split_setup
 from chesslm.domains.chess.settings import PuzzlesSettings
+from chesslm.domains.chess.skipped import Skipped
 from chesslm.store.contract import kind_of, read_result
 from chesslm.store.writer import Folder
 from chesslm.utils import files

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chesslm.data.tables import Row
-from chesslm.domains.chess.games.game_batch import GameBatch, Skipped
+from chesslm.domains.chess.games.game_batch import GameBatch
 from chesslm.domains.chess.games.readers import bad_text
 from chesslm.domains.chess.puzzles.rows import (
     ANSWER,
@@ -24,6 +24,7 @@ from chesslm.domains.chess.rules.mates import LONGEST_MATE, solve
 from chesslm.domains.chess.rules.pgn import FAULTS, read_pgn
 from chesslm.domains.chess.rules.position import Position
 from chesslm.domains.chess.rules.tokens import MATE, is_black_after, split_moves, split_setup
+from chesslm.domains.chess.skipped import Skipped
 
 Histories = dict[int, bytes]  # games' moves, by id
 

@@ -9,13 +9,14 @@ from tqdm import tqdm
 
 from chesslm.data.tables import Row
 from chesslm.domains.chess import lichess
-from chesslm.domains.chess.games.game_batch import GameBatch, Skipped, lichess_id
+from chesslm.domains.chess.games.game_batch import GameBatch, lichess_id
 from chesslm.domains.chess.games.sources import sources_at
 from chesslm.domains.chess.puzzles.checking import Candidate, Histories, check_rows, games_by_id
 from chesslm.domains.chess.puzzles.rows import game_of, pgn_of, puzzle_rows, source_of
 from chesslm.domains.chess.puzzles.selection import choose
 from chesslm.domains.chess.rules.tokens import split_setup
 from chesslm.domains.chess.settings import PuzzlesSettings
+from chesslm.domains.chess.skipped import Skipped
 from chesslm.utils.errors import UserError
 
 

@@ -1,17 +1,23 @@
 """Puzzles as rows of text, from tables in several layouts, from EPD and from PGN."""
 
 import io
+import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import chess
-import chess.pgn
+import numpy as np
 
 from chesslm.data import streams, tables
 from chesslm.data.columns import Columns, MissingColumns, check_names
 from chesslm.data.tables import Row
-from chesslm.domains.chess.games.game_batch import Skipped
+from chesslm.domains.chess.games.readers import BLOCK_BYTES, MAX_GAME_BYTES
+from chesslm.domains.chess.rules.compiled import as_array
+from chesslm.domains.chess.rules.pgn import FAULTS, read_pgn
+from chesslm.domains.chess.rules.tags import FAULT, LENGTH, OFFSET
+from chesslm.domains.chess.rules.tokens import is_black_after, split_setup, to_uci
+from chesslm.domains.chess.skipped import Skipped
 from chesslm.utils.errors import UserError
 
 ANSWER = "answer|solution|target|best_move|bm|move"
@@ -32,7 +38,10 @@ _LAYOUTS = [
 _POSITION_FILES = (".epd", ".pgn")
 _KINDS = tables.USUAL, _POSITION_FILES, tables.ARRAYS
 _FEN = re.compile(r"(?:[1-8KQRBNPkqrbnp]{1,8}/){7}[1-8KQRBNPkqrbnp]{1,8}\s+[wb]\b")
-_GAME_ID = re.compile(r"(?:^|/)([A-Za-z0-9]{8})(?:[A-Za-z0-9]{4})?(?:/white|/black|/)?(?:[#?].*)?$")
+_GAME_ID = re.compile(
+    r"(?:^|lichess\.org/(?:\w+/)*)([A-Za-z0-9]{8})(?:[A-Za-z0-9]{4})?(?:/white|/black|/)?(?:[#?].*)?$"
+)
+_TAG = re.compile(r'\[\s*(\w+)\s*"([^"]*)"')
 
 
 def puzzle_rows(
@@ -155,24 +164,41 @@ def _epd_rows(name: str, text: io.TextIOWrapper, skipped: Skipped) -> Iterator[R
             skipped.add("unreadable_epd", 1, f"{name}:{number}", line)
             continue
         cells = {key: tables.as_text(operations.get(key)) for key in ("id", "bm", "dm")}
-        variation = tables.as_text(operations.get("pv")) if cells["dm"] else ""
+        variation = tables.as_text(operations.get("pv"))
+        if not cells["dm"].isdecimal() or len(variation.split()) != 2 * int(cells["dm"]) - 1:
+            variation = ""  # only a whole mate is a solution
         yield Row(f"{name}:{number}", cells | {"FEN": board.fen(), ANSWER: variation})
-
-
-class _QuietBuilder(chess.pgn.GameBuilder):
-    def handle_error(self, error: Exception) -> None:
-        self.game.errors.append(error)
 
 
 def _pgn_rows(name: str, text: io.TextIOWrapper, skipped: Skipped) -> Iterator[Row]:
     """A game's main line is the solution."""
-    games = iter(lambda: chess.pgn.read_game(text, Visitor=_QuietBuilder), None)
-    for number, game in enumerate(games, 1):
-        where, tags = f"{name}, game {number}", {k.lower(): v for k, v in game.headers.items()}
+    for number, (game, line, fault) in enumerate(_pgn_games(name, text), 1):
+        where = f"{name}, game {number}"
+        tags = {key.lower(): value for key, value in _TAG.findall(game)}
         if "fen" not in tags:
             skipped.add("no_fen_tag", 1, where)
-        elif game.errors or game.board().uci_variant != "chess":
-            skipped.add("illegal_solution", 1, where, " ".join(map(str, game.errors)))
+        elif fault:
+            skipped.add(fault, 1, where)
         else:
-            moves = tables.as_text(list(game.mainline_moves()))
-            yield Row(where, {"FEN": tags["fen"], "Moves": moves, "id": tags.get("puzzleid", "")})
+            # Whoever moves first and wins is the solver, however many moves there are.
+            is_winner = tags.get("result") == (
+                "0-1" if is_black_after(split_setup(line)[0]) else "1-0"
+            )
+            moves = {ANSWER if is_winner else "Moves": " ".join(to_uci(line))}
+            yield Row(where, {"FEN": tags["fen"], "id": tags.get("puzzleid", "")} | moves)
+
+
+def _pgn_games(name: str, text: io.TextIOWrapper) -> Iterator[tuple[str, bytes, str]]:
+    """Each game's text, its line in tokens, and its fault if it has one."""
+    data, is_final = b"", False
+    while not is_final:
+        if len(data) > MAX_GAME_BYTES:
+            raise UserError(f"{name} has a game of over {MAX_GAME_BYTES >> 20} MiB.")
+        more = text.read(BLOCK_BYTES).encode()
+        data, is_final = data + more, not more
+        tokens, records, used = read_pgn(as_array(data), is_final)
+        bounds = itertools.pairwise([*records[:, OFFSET], used])
+        lines = np.split(tokens, records[:, LENGTH].cumsum())
+        for (start, end), line, fault in zip(bounds, lines, records[:, FAULT], strict=False):
+            yield data[start:end].decode(errors="replace"), line[1:-1].tobytes(), FAULTS[fault]
+        data = data[used:]

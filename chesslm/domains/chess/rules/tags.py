@@ -19,6 +19,7 @@ IS_DIGIT = characters("0123456789")
 IS_SPACE = np.arange(256) <= ord(" ")
 _IS_BLANK = characters(" \t")
 _IS_NAME = np.array([bytes([c]).isalnum() or c in b"_-" for c in range(256)])
+_IS_CAPITAL = np.array([bytes([c]).isupper() for c in range(256)])
 _FOLLOWS_TAG = characters("[{;1")
 _NEWLINES, _VALUE_STOPS, _BRACKETS = tuple(b"\r\n"), tuple(b'"\r\n'), tuple(b"[]")
 _MAX_VALUE_BYTES = 255  # the standard's
@@ -31,6 +32,7 @@ _STANDARD = codes("", "?", "Standard", "Chess", "Classical", "Normal")
 _FROM_POSITION = codes("From Position", "fromPosition")
 (_LICHESS,) = codes("lichess.org/")
 _BEFORE_ID = codes("game", "embed", "export")  # as in lichess.org/game/ID
+_NOT_IDS = codes("analysis", "training", "practice")  # pages whose names are as long as one
 _INITIAL = np.array(list(b"rnbqkbnr/pppppppp/8/8/8/8/PPPPPPPP/RNBQKBNR w KQkq"))
 
 
@@ -60,7 +62,17 @@ def may_be_ignored(text: np.ndarray, bracket: int) -> bool:
     """Whether a damaged tag has a name, and not one that could change what the moves mean."""
     start = skip(text, bracket + 1, _IS_BLANK)
     end = skip(text, start, _IS_NAME)
-    return end > start and word_code(text, start, end) not in (_VARIANT, _FEN)
+    is_named = end > start and _IS_CAPITAL[text[start]]
+    return is_named and _is_harmless(text, word_code(text, start, end), end)
+
+
+@inlined
+def _is_harmless(text: np.ndarray, name: int, at: int) -> bool:
+    """Passing over a damaged tag loses the rest of its line, so nothing may follow it there."""
+    end = line_end(text, at)
+    close = find_any(text[:end], at, _BRACKETS)
+    is_last = close == end or skip(text, close + 1, _IS_BLANK) == end
+    return is_last and name not in (_VARIANT, _FEN)
 
 
 @inlined
@@ -117,7 +129,7 @@ def _id_in_path(text: np.ndarray, start: int, end: int) -> int:
     while slash < end and text[slash] == _SLASH and word_code(text, start, slash) in _BEFORE_ID:
         start = slash + 1
         slash = skip(text, start, _IS_NAME)
-    return _game_id(text, start, end)
+    return 0 if word_code(text, start, slash) in _NOT_IDS else _game_id(text, start, end)
 
 
 @inlined
@@ -155,7 +167,7 @@ def read_tag(text: np.ndarray, name: int, start: int, record: np.ndarray) -> tup
     """Note the value at `start` in `record`. Returns the tag's end, and what it says."""
     end, after = _value_end(text, start)
     if not end:
-        return broken_tag_end(text, start), BROKEN if name in (_VARIANT, _FEN) else HARMLESS
+        return broken_tag_end(text, start), HARMLESS if _is_harmless(text, name, start) else BROKEN
     if name in (_SITE, _URL):
         for at in range(start + 12, min(start + 25, end)):
             if text[at - 1] == _SLASH and word_code(text, at - 12, at) == _LICHESS:

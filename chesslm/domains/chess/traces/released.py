@@ -11,13 +11,13 @@ from pathlib import Path
 
 from chesslm.config.fields import Prompt
 from chesslm.data import streams
-from chesslm.domains.chess.games.game_batch import Skipped
 from chesslm.domains.chess.puzzles.checking import read_game
 from chesslm.domains.chess.puzzles.held_out import held_out_keys
 from chesslm.domains.chess.puzzles.puzzle import Puzzle
 from chesslm.domains.chess.rules.keys import KeySet, final_key, joined
 from chesslm.domains.chess.rules.position import Position
 from chesslm.domains.chess.rules.tokens import split_moves
+from chesslm.domains.chess.skipped import Skipped
 from chesslm.domains.chess.task import after_thinking
 from chesslm.tasks.protocol import Response
 from chesslm.utils.errors import UserError

@@ -123,6 +123,23 @@ def test_a_game_and_its_answer_and_a_users_own_columns(chesslm, show, tmp_path):
         chesslm("puzzles", input=tmp_path / "b.csv", columns="{FENN:key}", out=tmp_path / "c")
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.epd", f"{IN_TWO} dm 2; bm Ra6; pv Ra6;"),
+        ("a.pgn", f'[FEN "{IN_TWO} 0 1"]\n\n1. ♖a6\n\nbxa6 2. b7# *'),
+        ("a.pgn", f'[FEN "{IN_TWO}"]\n[Result "1-0"]\nRa6 Bc7 1-0\n[FEN "{IN_TWO}"]\nRa6 bxa6 b7#'),
+    ],
+)
+def test_a_solution_is_neither_cut_short_nor_given_to_the_loser(
+    name, text, chesslm, show, tmp_path
+):
+    (tmp_path / name).write_bytes(text.encode())
+    chesslm("puzzles", input=tmp_path / name, out=tmp_path / "out")
+    (puzzle,) = show(tmp_path / "out")
+    assert puzzle["solution"].startswith("a1a6") and len(puzzle["solution"].split()) == 3
+
+
 def test_an_epds_mate_is_worked_out_and_a_doubtful_one_is_skipped(chesslm, show, tmp_path):
     lines = [f"{IN_TWO} dm 2; bm Ra6;", f"{IN_TWO} dm 1;", f"{IN_TWO} bm Ra6 Ra5;", "nonsense"]
     (tmp_path / "a.epd").write_text("\n".join([*lines, f"{IN_TWO} am Ra5;"]))
