@@ -141,7 +141,8 @@ def as_text(value: Any) -> str:
         return " ".join(map(as_text, value))
     if isinstance(value, bytes):
         value = value.decode(errors="replace")
-    text = str(value).strip().lstrip("\ufeff")
+    # JSON can hold half of a surrogate pair, which UTF-8 cannot.
+    text = str(value).encode(errors="replace").decode().strip().lstrip("\ufeff")
     return "" if text in MISSING else text
 
 

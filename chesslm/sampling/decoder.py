@@ -130,6 +130,7 @@ def release() -> None:
     """Give the kept decoder's memory back."""
     _kept.clear()
     if torch.cuda.is_initialized():
+        gc.collect()  # a graph that died later could free the cuBLAS workspace of a newer one
         torch.cuda.empty_cache()  # small tensors would otherwise settle in the freed block
 
 

@@ -61,3 +61,9 @@ def test_a_folders_json_is_read_only_if_it_has_no_other_table(tmp_path):
     (tmp_path / "info.json").write_text('{"description": "Some runs"}')
     (tmp_path / "runs.csv").write_text("run\nb\n")
     assert runs() == ["b"]
+
+
+def test_half_an_emoji_in_json_becomes_text_that_can_be_encoded(tmp_path):
+    (tmp_path / "table.jsonl").write_text(r'{"text": "a \ud83d b \ud83d\ude00"}')
+    (row,) = read_table(tmp_path / "table.jsonl", ["text"], [])
+    assert row.cells["text"] == "a ? b \N{GRINNING FACE}"

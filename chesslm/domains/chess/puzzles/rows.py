@@ -41,7 +41,8 @@ _FEN = re.compile(r"(?:[1-8KQRBNPkqrbnp]{1,8}/){7}[1-8KQRBNPkqrbnp]{1,8}\s+[wb]\
 _GAME_ID = re.compile(
     r"(?:^|lichess\.org/(?:\w+/)*)([A-Za-z0-9]{8})(?:[A-Za-z0-9]{4})?(?:/white|/black|/)?(?:[#?].*)?$"
 )
-_TAG = re.compile(r'\[\s*(\w+)\s*"([^"]*)"')
+# A comment matches too, with no name, so that a tag which it quotes is passed over.
+_TAG = re.compile(r'\[\s*(\w+)\s*"([^"]*)"|\{[^}]*\}|;.*')
 
 
 def puzzle_rows(

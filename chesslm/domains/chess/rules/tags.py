@@ -23,7 +23,7 @@ _IS_CAPITAL = np.array([bytes([c]).isupper() for c in range(256)])
 _FOLLOWS_TAG = characters("[{;1")
 _NEWLINES, _VALUE_STOPS, _BRACKETS = tuple(b"\r\n"), tuple(b'"\r\n'), tuple(b"[]")
 _MAX_VALUE_BYTES = 255  # the standard's
-_QUOTE, _CLOSE, _BACKSLASH, _PLUS, _DASH, _SLASH = b'"]\\+-/'
+_QUOTE, _CLOSE, _BACKSLASH, _PLUS, _DASH, _SLASH, _STAR = b'"]\\+-/*'
 
 _SITE, _URL, _ID = codes("Site", "LichessURL", "GameId")
 _WHITE_ELO, _BLACK_ELO, _TIME_CONTROL = codes("WhiteElo", "BlackElo", "TimeControl")
@@ -86,6 +86,14 @@ def tag_name(text: np.ndarray, bracket: int) -> tuple[int, int]:
     return word_code(text, start, end), quote + 1
 
 
+@called
+def _is_escaped(text: np.ndarray, quote: int) -> bool:
+    first = quote
+    while text[first - 1] == _BACKSLASH:  # the value's opening quote ends the run
+        first -= 1
+    return (quote - first) % 2 == 1
+
+
 @inlined
 def _value_end(text: np.ndarray, start: int) -> tuple[int, int]:
     """Where a value and its tag end. Many tools leave quotes and brackets unescaped."""
@@ -96,7 +104,7 @@ def _value_end(text: np.ndarray, start: int) -> tuple[int, int]:
             following = skip(text, close + 1, _IS_BLANK)
             if following == len(text) or IS_NEWLINE[text[following]]:
                 return at, close + 1
-            if text[at - 1] != _BACKSLASH:
+            if not _is_escaped(text, at):
                 if _FOLLOWS_TAG[text[following]]:
                     return at, close + 1
                 first = first if first[0] else (at, close + 1)
@@ -135,7 +143,7 @@ def _id_in_path(text: np.ndarray, start: int, end: int) -> int:
 @inlined
 def _seconds(text: np.ndarray, start: int) -> int:
     """Lichess's estimate of a player's time: the clock, and 40 increments."""
-    clock, at = _number(text, start)
+    clock, at = _number(text, start + (text[start] == _STAR))  # a star marks a sandclock
     if text[at] == _SLASH:  # moves in a period
         clock, at = _number(text, at + 1)
     if text[at] == _DASH:

@@ -98,6 +98,7 @@ def test_no_image_of_a_test_position_reaches_training(chesslm, tmp_path):
         ("a.EPD", f"\ufeff# mates\r\n\r\n{BACK_RANK} dm 1;\r\n"),
         ("a.pgn", f'[Event "x"]\n[FEN "{BACK_RANK}"]\n\n1. Ra8# (1. Ra7 h6) {{mate}} 1-0'),
         ("a.pgn", f'[FEN "{BEFORE_IT}"]\n\n1... Kg8 2. Ra8# *'),
+        ("a.pgn", f'[Event "{{;"][FEN "{BACK_RANK}"]\n\n1. Ra8# {{see [FEN "{IN_TWO}"]}} 1-0'),
     ],
 )
 def test_puzzles_need_no_game(name, text, chesslm, show, tmp_path):

@@ -157,6 +157,13 @@ def test_tag_values():
     assert record[tags.WHITE_ELO :].tolist() == [1500, 0, 20220304, 260]
 
 
+@pytest.mark.parametrize("event", [r"a\\", r"a\"] [b", r"a\\\"] [b"])
+def test_an_escape_hides_no_later_tag_and_a_sandclock_is_a_clock(event):
+    text = f'[Event "{event}"] [WhiteElo "2000"] [TimeControl "*180"]\n1. e4 *'
+    (record,) = read_pgn(as_array(text.encode()), True)[1]
+    assert record[[tags.FAULT, tags.WHITE_ELO, tags.SECONDS]].tolist() == [0, 2000, 180]
+
+
 @pytest.mark.parametrize("path", ["", "game/", "game/export/", "embed/game/"])
 def test_the_id_in_each_form_of_address(path):
     text = f'[Site "https://lichess.org/{path}gameEFGH"]\n1. e4 *'
