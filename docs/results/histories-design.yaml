@@ -8,7 +8,8 @@ sizes: [100k, 300k, 1m]
 budgets: [5e5, 2e6, 8e6]
 seeds: 3
 per_size:
-  1m: {seeds: 1}
+  300k: {seeds: 2}
+  1m: {seeds: 1, budgets: [8e6]}
 trunk_share: 0.85
 proposer: {model: 300k, tokens: 8e5}
 corpus: {mine_share: 0.6, val_share: 0.003}
@@ -22,4 +23,4 @@ pretrain: {val_tokens: 6e4, eval_every: 100000}
 traces: {format: tree}
 sft: {tokens: 2e6}
 rl: {steps: 120, eval_every: 60, eval_puzzles: 32, inspect_every: 60}
-eval: {samples: 4, coverage_k: 16}
+eval: {source: balanced, samples: 4, coverage_k: 16}
