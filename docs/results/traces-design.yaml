@@ -1,5 +1,5 @@
 # @package _global_
-# Four trace formats, on the ladder's three 300k models of 8M tokens. Give the ladder as reuse=.
+# Four trace formats, on the ladder's three 300k models of 8M tokens. A ladder can be given as reuse=.
 defaults:
   - ladder
   - _self_
