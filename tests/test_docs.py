@@ -150,6 +150,7 @@ def test_the_commands_run_in_a_readers_order(desk, preset, in_this_process):
     ("study", "margin", "headline"),
     [
         ("ladder", 0.02, "level"),
+        ("histories", 0.02, "level"),
         ("demo", 0.02, "level"),
         ("math", 0.02, "level"),
     ],
@@ -170,8 +171,10 @@ def test_the_published_answers_follow_from_the_scores(chesslm, shared):
 
 
 def test_the_published_prediction_is_recorded_and_follows_from_the_scores(chesslm, shared):
-    chesslm("fit", input=ROOT / "docs/results/ladder.csv", margin=0.02, out=shared / "ladder")
-    plan = chesslm("plan", input=shared / "ladder", model="5m", tokens=8e6, out=shared / "plan")
+    rows = (ROOT / "docs/results/ladder.csv").read_text(encoding="utf-8").splitlines(keepends=True)
+    (shared / "smaller.csv").write_text("".join(row for row in rows if not row.startswith("5m-")))
+    chesslm("fit", input=shared / "smaller.csv", margin=0.02, out=shared / "smaller")
+    plan = chesslm("plan", input=shared / "smaller", model="5m", tokens=8e6, out=shared / "plan")
     recorded = read_json(ROOT / "docs/results/5m-8M-prediction.json")
     assert plan["accuracy"] == pytest.approx(recorded["accuracy"], abs=1e-3)
     low, high = (100 * each for each in recorded["intervals"]["accuracy"])
