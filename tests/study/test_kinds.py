@@ -18,6 +18,7 @@ def test_every_analysis_reaches_the_report(chesslm, preset, tmp_path, monkeypatc
         "budgets=[3e4]",
         "sweep.traces.format=[marked_answer,tree,reflection,skill]",
         "sft.tokens=2e4",
+        "sft.epochs=null",
     ]
     words += [
         "sft.batch_examples=2",

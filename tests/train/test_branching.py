@@ -83,7 +83,7 @@ def test_a_checkpoint_serves_as_init(chesslm, run, puzzles, traces, games, tmp_p
     chesslm("sft", init=init, traces=traces, tokens=300, out="sft")
     assert read_json(tmp_path / "sft/model.json")["sft"]["init"] == point["weights_sha256"]
     chesslm("export", init=init, out="export")
-    assert "val, during RL" in (tmp_path / "export/README.md").read_text()
+    assert "val, all sources pooled, during RL" in (tmp_path / "export/README.md").read_text()
     (tmp_path / "mine.py").write_text("def f(episode): return {'length': episode.sampled_tokens}")
     assert "change" in chesslm("analyze", analysis="mine:f", init=init, **scoring, out="analysis")
     with pytest.raises(UserError, match="is the checkpoint of step 2"):
