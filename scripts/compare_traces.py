@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chesslm.store import index
-from chesslm.store.contract import read_config, read_result
+from chesslm.store.contract import read_result
 from chesslm.utils import files
 
 KS = (1, 2, 4, 8, 16)
@@ -59,11 +59,13 @@ def main() -> None:
     parser.add_argument("study", type=Path, help="a finished study, with eval.samples=16")
     study = parser.parse_args().study
     graph = index.read_graph(study)
+    nodes = {node["name"]: node for node in graph["nodes"]}
+    writers = {name for name, node in nodes.items() if node["command"] == "traces"}
     by_format = defaultdict(list)
     for stored in graph["runs"]:
-        traces = Path(read_config(study / stored["nodes"]["sft"])["traces"])
+        (traces,) = (name for name in nodes[stored["nodes"]["sft"]]["after"] if name in writers)
         run = read_run(study, stored["nodes"], graph["primary"])
-        by_format[read_result(traces)["format"]].append(run)
+        by_format[read_result(study / traces)["format"]].append(run)
     every = [run for runs in by_format.values() for run in runs]
     rl_tokens = min(run.tokens_C[-1] for run in every)
     test_tokens = KS[-1] * min(run.length for run in every)

@@ -15,7 +15,7 @@ from chesslm.data.tables import Row
 from chesslm.domains.chess.games.readers import BLOCK_BYTES, MAX_GAME_BYTES
 from chesslm.domains.chess.rules.compiled import as_array
 from chesslm.domains.chess.rules.pgn import FAULTS, read_pgn
-from chesslm.domains.chess.rules.tags import FAULT, LENGTH, OFFSET
+from chesslm.domains.chess.rules.tags import FAULT, LENGTH, OFFSET, tag_pairs
 from chesslm.domains.chess.rules.tokens import is_black_after, split_setup, to_uci
 from chesslm.domains.chess.skipped import Skipped
 from chesslm.utils.errors import UserError
@@ -41,8 +41,6 @@ _FEN = re.compile(r"(?:[1-8KQRBNPkqrbnp]{1,8}/){7}[1-8KQRBNPkqrbnp]{1,8}\s+[wb]\
 _GAME_ID = re.compile(
     r"(?:^|lichess\.org/(?:\w+/)*)([A-Za-z0-9]{8})(?:[A-Za-z0-9]{4})?(?:/white|/black|/)?(?:[#?].*)?$"
 )
-# A comment matches too, with no name, so that a tag which it quotes is passed over.
-_TAG = re.compile(r'\[\s*(\w+)\s*"([^"]*)"|\{[^}]*\}|;.*')
 
 
 def puzzle_rows(
@@ -175,7 +173,7 @@ def _pgn_rows(name: str, text: io.TextIOWrapper, skipped: Skipped) -> Iterator[R
     """A game's main line is the solution."""
     for number, (game, line, fault) in enumerate(_pgn_games(name, text), 1):
         where = f"{name}, game {number}"
-        tags = {key.lower(): value for key, value in _TAG.findall(game)}
+        tags = tag_pairs(game)
         if "fen" not in tags:
             skipped.add("no_fen_tag", 1, where)
         elif fault:
@@ -189,7 +187,7 @@ def _pgn_rows(name: str, text: io.TextIOWrapper, skipped: Skipped) -> Iterator[R
             yield Row(where, {"FEN": tags["fen"], "id": tags.get("puzzleid", "")} | moves)
 
 
-def _pgn_games(name: str, text: io.TextIOWrapper) -> Iterator[tuple[str, bytes, str]]:
+def _pgn_games(name: str, text: io.TextIOWrapper) -> Iterator[tuple[bytes, bytes, str]]:
     """Each game's text, its line in tokens, and its fault if it has one."""
     data, is_final = b"", False
     while not is_final:
@@ -201,5 +199,5 @@ def _pgn_games(name: str, text: io.TextIOWrapper) -> Iterator[tuple[str, bytes, 
         bounds = itertools.pairwise([*records[:, OFFSET], used])
         lines = np.split(tokens, records[:, LENGTH].cumsum())
         for (start, end), line, fault in zip(bounds, lines, records[:, FAULT], strict=False):
-            yield data[start:end].decode(errors="replace"), line[1:-1].tobytes(), FAULTS[fault]
+            yield data[start:end], line[1:-1].tobytes(), FAULTS[fault]
         data = data[used:]

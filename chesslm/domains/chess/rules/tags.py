@@ -1,8 +1,10 @@
 """PGN tag pairs, and the few whose values are kept."""
 
+import re
+
 import numpy as np
 
-from chesslm.domains.chess.rules.compiled import find_any
+from chesslm.domains.chess.rules.compiled import as_array, find_any
 from chesslm.domains.chess.rules.san import characters, codes, word_code
 from chesslm.utils.jit import called, inlined
 
@@ -23,6 +25,8 @@ _IS_CAPITAL = np.array([bytes([c]).isupper() for c in range(256)])
 _FOLLOWS_TAG = characters("[{;1")
 _NEWLINES, _VALUE_STOPS, _BRACKETS = tuple(b"\r\n"), tuple(b'"\r\n'), tuple(b"[]")
 _MAX_VALUE_BYTES = 255  # the standard's
+# A comment matches too, with no name, so that a tag which it quotes is passed over.
+_TAG_OR_COMMENT = re.compile(rb'\[\s*([\w-]+)\s*"|\{[^}]*\}|;[^\r\n]*')
 _QUOTE, _CLOSE, _BACKSLASH, _PLUS, _DASH, _SLASH, _STAR = b'"]\\+-/*'
 
 _SITE, _URL, _ID = codes("Site", "LichessURL", "GameId")
@@ -194,3 +198,16 @@ def read_tag(text: np.ndarray, name: int, start: int, record: np.ndarray) -> tup
     elif name == _FEN and end > start:
         return after, INITIAL if _is_initial(text, start, end) else SET_UP
     return after, HARMLESS
+
+
+def tag_pairs(game: bytes) -> dict[str, str]:
+    """All of a game's whole tags, by their names in lower case."""
+    text, at, pairs = as_array(game), 0, {}
+    while found := _TAG_OR_COMMENT.search(game, at):
+        at = found.end()
+        if found[1]:
+            end, after = _value_end(text, at)
+            if end:
+                pairs[found[1].decode().lower()] = game[at:end].decode(errors="replace")
+            at = after or broken_tag_end(text, at)
+    return pairs

@@ -194,3 +194,10 @@ def test_generated_puzzles_are_forced_mates_of_their_length(chesslm, digest, tmp
             assert mates_within(board, length - 1)
             board.pop()
         assert board_after(puzzle.history + b"".join(puzzle.solution)).is_checkmate()
+
+
+@pytest.mark.parametrize("tag", ['[Event "the "big" one; final"] ', '[Event "a "b" {c"]\n'])
+def test_a_quote_in_another_tag_does_not_hide_a_puzzles_fen(chesslm, tag, tmp_path):
+    (tmp_path / "a.pgn").write_text(f'{tag}[FEN "{BACK_RANK}"]\n\n1. Ra8# {{mate}} 1-0\n')
+    result = chesslm("puzzles", test=tmp_path / "a.pgn", out=tmp_path / "out")
+    assert not result["skipped"] and len(load_puzzles(tmp_path / "out", "test")) == 1
