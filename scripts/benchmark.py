@@ -26,13 +26,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     names = "; ".join(f"{name}: {summary}" for name, summary in BENCHMARKS.items())
     parser.add_argument("benchmark", choices=BENCHMARKS, help=names)
-    parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32", help="for both")
+    parser.add_argument("--precision", choices=["fp32", "bf16"], help="default: bf16 on a GPU")
+    parser.add_argument(
+        "--device", choices=["cpu", "cuda"], default="cpu", help="cuda: for pretrain and rl"
+    )
     parser.add_argument("--json", action="store_true", help="end with the figures as one line")
     arguments = parser.parse_args()
 
     run = importlib.import_module(f"benchmarks.{arguments.benchmark}").run
-    takes_precision = "precision" in inspect.signature(run).parameters
-    figures = run(arguments.precision) if takes_precision else run()
+    taken, is_gpu = inspect.signature(run).parameters, arguments.device == "cuda"
+    if is_gpu and "device" not in taken:
+        parser.error(f"{arguments.benchmark} runs only on a CPU")
+    arguments.precision = arguments.precision or ("bf16" if is_gpu else "fp32")
+    figures = run(**{name: getattr(arguments, name) for name in taken})
     figures["python"] = platform.python_version()
     show(figures)
     if arguments.json:

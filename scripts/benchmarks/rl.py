@@ -1,11 +1,11 @@
-"""A whole GRPO step of the 5M model, 8 prompts × 8 rollouts without KL, against TRL."""
+"""A whole GRPO step, with 8 rollouts for each prompt and without KL, against TRL."""
 
 import functools
 import statistics
 import tempfile
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import datasets
 import numpy as np
@@ -17,44 +17,46 @@ from benchmarks import workloads
 from chesslm.model.huggingface import to_transformers
 from chesslm.train.learner import Learner
 
-SIZE, PROMPTS, GROUP_SIZE, ROUNDS = "5m", 8, 8, 2
+
+class Work(NamedTuple):
+    size: str
+    prompts: int
+    peer_micro_rows: int  # in a forward and backward pass: on a CPU, the fastest of 4, 16 and 64
+
+
+WORK = {"cpu": Work("5m", 8, 16), "cuda": Work("50m", 128, 128)}
+GROUP_SIZE, ROUNDS = 8, 2
 NEW_TOKENS = {"short": 12, "long": 128}
-# TRL's rows in a forward and backward pass: the fastest on a CPU, of 4, 16 and 64.
-PEER_MICRO_ROWS = 16
 
 
 class TakeTurns(transformers.TrainerCallback):
     """Times each of TRL's steps, and ours after it."""
 
-    def __init__(self, our_steps: dict[str, Callable[[], Any]]) -> None:
-        self.our_steps = our_steps
-        self.times: dict[str, list[float]] = {name: [] for name in ("trl", *our_steps)}
+    def __init__(self, our_step: Callable[[], Any]) -> None:
+        self.our_step = our_step
+        self.times: dict[str, list[float]] = {"trl": [], "chesslm": []}
 
     def on_step_begin(self, *_: Any, **__: Any) -> None:
         self.started = time.perf_counter()
 
     def on_step_end(self, *_: Any, **__: Any) -> None:
+        workloads.seconds_of(lambda: None)  # waits for the GPU
         self.times["trl"].append(time.perf_counter() - self.started)
-        for name, step in self.our_steps.items():
-            self.times[name].append(workloads.seconds_of(step))
+        self.times["chesslm"].append(workloads.seconds_of(self.our_step))
 
 
-def run(precision: str) -> dict[str, Any]:
-    keys = {"device": "cpu", "precision": precision, "lr": 1e-5}
-    learners = {
-        "chesslm": workloads.build_learner("rl", SIZE, compile=True, **keys),
-        "chesslm_without_compile": workloads.build_learner("rl", SIZE, **keys),
-    }
-    prompts = workloads.random_rows(np.linspace(100, 300, PROMPTS, dtype=int))
-    seconds = {name: compare(learners, prompts, count) for name, count in NEW_TOKENS.items()}
+def run(precision: str, device: str) -> dict[str, Any]:
+    work, keys = WORK[device], {"device": device, "precision": precision, "lr": 1e-5}
+    learner = workloads.build_learner("rl", work.size, **keys)
+    prompts = workloads.random_rows(np.linspace(100, 300, work.prompts, dtype=int))
+    seconds = {name: compare(learner, work, prompts, count) for name, count in NEW_TOKENS.items()}
     ratios = {name: times["trl"] / times["chesslm"] for name, times in seconds.items()}
     return ratios | {"seconds": seconds} | workloads.conditions(precision, "transformers", "trl")
 
 
 def compare(
-    learners: dict[str, Learner], prompts: list[list[int]], new_tokens: int
+    learner: Learner, work: Work, prompts: list[list[int]], new_tokens: int
 ) -> dict[str, float]:
-    learner = learners["chesslm"]
     # A special token is matched inside words too, so no name may be the start of another.
     vocabulary = {f"<{token}>": token for token in range(learner.model.shape.vocab_size)}
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, unk_token="<2>"))
@@ -65,19 +67,18 @@ def compare(
         assert {len(ids) for ids in completion_ids} == {new_tokens}
         return [workloads.reward_of(ids) for ids in completion_ids]
 
-    step = functools.partial(workloads.rl_step, prompts=prompts, new_tokens=new_tokens)
-    turns = TakeTurns({name: functools.partial(step, each) for name, each in learners.items()})
+    turns = TakeTurns(functools.partial(workloads.rl_step, learner, prompts, new_tokens))
     with tempfile.TemporaryDirectory() as folder:
         config = trl.GRPOConfig(
             folder,
-            use_cpu=True,
+            use_cpu=not learner.runtime.is_gpu,
             bf16=learner.runtime.precision == "bf16",
             gradient_checkpointing=False,
             beta=0.0,
             learning_rate=1e-5,
             num_generations=GROUP_SIZE,
-            per_device_train_batch_size=PEER_MICRO_ROWS,
-            gradient_accumulation_steps=PROMPTS * GROUP_SIZE // PEER_MICRO_ROWS,
+            per_device_train_batch_size=work.peer_micro_rows,
+            gradient_accumulation_steps=work.prompts * GROUP_SIZE // work.peer_micro_rows,
             max_completion_length=new_tokens,
             generation_kwargs={"min_new_tokens": new_tokens},
             max_steps=1 + ROUNDS,

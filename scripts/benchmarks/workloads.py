@@ -56,4 +56,5 @@ def time_in_turn(works: dict[str, Callable[[], Any]], rounds: int) -> dict[str, 
 
 def conditions(precision: str, *peers: str) -> dict[str, Any]:
     versions = {name: metadata.version(name) for name in ("chesslm", "torch", *peers)}
-    return {"precision": precision, "threads": torch.get_num_threads(), "versions": versions}
+    gpu = {"gpu": torch.cuda.get_device_name()} if torch.cuda.is_initialized() else {}
+    return gpu | {"precision": precision, "threads": torch.get_num_threads(), "versions": versions}
