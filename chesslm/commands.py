@@ -21,7 +21,7 @@ from chesslm.config import overrides
 from chesslm.config.command import REQUIRED, Command, dotted, load_keys, merged, read_conf
 from chesslm.config.fields import Keys, as_list
 from chesslm.config.overrides import LIKE, NO_CONFIGS, UsersConfigs
-from chesslm.config.spelling import escaped
+from chesslm.config.spelling import escaped, python_value
 from chesslm.doctor.settings import DoctorSettings
 from chesslm.exchange.settings import ExportSettings
 from chesslm.fit.settings import PlanSettings
@@ -72,7 +72,7 @@ def configure(command: Command, words: Sequence[str], configs: UsersConfigs) -> 
     words = [word for word in words if word not in deletions]
     try:
         if command.name == "study":
-            values = _of_study(command, words, configs, deletes=bool(deletions))
+            values = _of_study(command, words, configs)
         else:
             values = _of_one_command(command, words, configs)
     except RecursionError:
@@ -95,11 +95,12 @@ def _of_one_command(command: Command, words: Sequence[str], configs: UsersConfig
         own = inherit.like(command, _path(like or given["branch"]), given)
     else:
         own = _own_keys(command, typed, given)
+        _note_kept(command, typed, own, given)
     _refuse_retired(given, own)
     return {key: value for key, value in (defaults | escaped(own) | given).items() if key != LIKE}
 
 
-def _of_study(command: Command, words: Sequence[str], configs: UsersConfigs, deletes: bool) -> Keys:
+def _of_study(command: Command, words: Sequence[str], configs: UsersConfigs) -> Keys:
     """A built-in preset only begins a study. A user's own file is given, like their words."""
     named = next((word[6:] for word in reversed(words) if word.startswith("study=")), "")
     is_built_in = named in (*overrides.presets(), *migrate.RETIRED_PRESETS)
@@ -117,14 +118,16 @@ def _of_study(command: Command, words: Sequence[str], configs: UsersConfigs, del
     elif is_a_studys:
         defaults |= escaped(read_config(Path(named).parent))
     elif not users_preset:
-        defaults = merged(defaults, load_keys(read_conf(f"study/{preset}"), "study/"))
-    discards = deletes or bool(given.get("rerun_from"))
-    own = _own_keys(command, merged(defaults, given), given, discards)
+        defaults = merged(defaults, _keys_of_preset(preset))
+    own = _own_keys(command, merged(defaults, given), given)
     if not own and named in migrate.RETIRED_PRESETS:
         raise UserError(f"study={named} is gone. CHANGELOG.md says what takes its place.")
     if is_built_in and own.get("preset") not in (None, named):
         raise UserError(f"That study began with study={own['preset']}. Choose another out=.")
     _refuse_retired(given, own)
+    is_from_preset = own.get("preset") in overrides.presets()
+    usual = merged(command.default_keys(), _keys_of_preset(own["preset"])) if is_from_preset else {}
+    _note_kept(command, merged(usual or defaults, given), own, given)
     # Its own mappings replace the preset's whole, or the preset's arms would be added to them.
     start = defaults if is_a_studys else defaults | escaped(own)
     values = merged(without_own_keys(start), given)
@@ -132,18 +135,27 @@ def _of_study(command: Command, words: Sequence[str], configs: UsersConfigs, del
     return values
 
 
-def _own_keys(command: Command, values: Keys, given: Keys, discards: bool = False) -> Keys:
+def _keys_of_preset(name: str) -> Keys:
+    return load_keys(read_conf(f"study/{name}"), "study/")
+
+
+def _own_keys(command: Command, values: Keys, given: Keys) -> Keys:
     """Those of the work that has begun in `out=`, if there is any."""
     out = None
     with contextlib.suppress(UserError):  # --cfg job prints even an out= that cannot be resolved
         out = overrides.resolve_key(values, "out")
-    own = {} if out in (None, REQUIRED) else inherit.resumed(command, _path(out), given, discards)
-    if own:
-        usual = dotted(command.settings.filled_in(overrides.resolve(command, values)))
-        differing = {key: value for key, value in dotted(own).items() if value != usual.get(key)}
-        if kept := sorted(differing.keys() - {*dotted(given), "preset"}):
-            log.info("%s keeps its own %s.", out, " ".join(f"{k}={differing[k]}" for k in kept))
-    return own
+    return {} if out in (None, REQUIRED) else inherit.resumed(command, _path(out), given)
+
+
+def _note_kept(command: Command, values: Keys, own: Keys, given: Keys) -> None:
+    """Say where the folder's `own` keys differ from the `values` that a new folder would get."""
+    if not own:
+        return
+    usual = dotted(command.settings.filled_in(overrides.resolve(command, values)))
+    differing = {key: value for key, value in dotted(own).items() if value != usual.get(key)}
+    if kept := sorted(differing.keys() - {*dotted(given), "preset"}):
+        words = (f"{key}={python_value(key, differing[key])}".replace("'", "") for key in kept)
+        log.info("The folder keeps its own %s.", " ".join(words))
 
 
 def _refuse_retired(given: Keys, own: Keys) -> None:

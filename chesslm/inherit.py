@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from chesslm.config.command import Command, dotted
+from chesslm.config.command import Command
 from chesslm.config.fields import OPERATIONAL, Keys, WriterSettings
 from chesslm.config.spelling import escaped
 from chesslm.store import index
@@ -12,7 +12,6 @@ from chesslm.store.contract import (
     GRAPH,
     check_kind,
     find_checkpoint,
-    is_done,
     kind_of,
     read_config,
     read_manifest,
@@ -27,11 +26,8 @@ from chesslm.utils.errors import UserError
 _OF_ONE_SEGMENT = {"out", "tokens", "target_loss", "val_tokens", "overfit"}
 
 
-def resumed(command: Command, out: Path, given: Keys, discards: bool) -> Keys:
-    """The keys of the work in `out`, apart from those that only say how to run it this time.
-
-    `discards` is whether the command drops or redoes some of that work.
-    """
+def resumed(command: Command, out: Path, given: Keys) -> Keys:
+    """The keys of the work in `out`, apart from those that only say how to run it this time."""
     settings = command.settings
     if not issubclass(settings, WriterSettings) or settings.redo_when_stale:
         return {}
@@ -40,17 +36,7 @@ def resumed(command: Command, out: Path, given: Keys, discards: bool) -> Keys:
     keys = read_config(out) if settings.is_index else _keys_of(out, given)
     # A command without overfit= asks for a result, and must not be handed a check in its place.
     skipped = {*settings.keys_marked(OPERATIONAL), "overfit"}
-    own = {key: keys[key] for key in keys if key not in skipped}
-    # Nothing is left to do on validation puzzles, so the command asks for the final scores.
-    is_changed = discards or _changes_any(given, keys, skipped)
-    if settings.is_index and is_done(out) and not is_changed:
-        own["split"] = "test"
-    return own
-
-
-def _changes_any(given: Keys, keys: Keys, skipped: set[str]) -> bool:
-    stored = dotted(keys)
-    return any(stored.get(key) != x for key, x in dotted(given).items() if key not in skipped)
+    return {key: keys[key] for key in keys if key not in skipped}
 
 
 def _has_begun(out: Path, kind: str) -> bool:
@@ -83,9 +69,11 @@ def branch_point(branch: Path, step: Any) -> Keys:
 
 
 def _keys_of(folder: Path, given: Keys) -> Keys:
-    """Less those that only followed from a key which is now given."""
+    """Less those that only followed from a key which is now given, or that would override it."""
     replaced = {"lr_from": None} if "lr" in given and "lr_from" in read_config(folder) else {}
     keys = keys_with_inputs_found(folder, given | replaced) | replaced
+    if given.get("epochs") not in (None, keys.get("epochs")):
+        keys["tokens"] = None
     is_other_algorithm = given.get("algorithm") not in (None, keys.get("algorithm"))
     return algorithms.left_open(keys) if is_other_algorithm and "algorithm" in keys else keys
 

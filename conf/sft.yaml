@@ -11,7 +11,7 @@ init: ???  # the folder of the model to start from
 traces: ???  # a folder written by traces
 out: ???
 epochs: null  # passes over the traces; null: enough for the 1,500 steps that teach the format, and at most 10
-tokens: null  # in place of epochs: train on this many tokens, with prompts, to compare formats fairly
+tokens: null  # train on this many tokens, with prompts, to compare formats fairly; epochs then has no effect
 batch_examples: null  # traces in a step
 context: 3072  # traces with more tokens than this are dropped, and counted
 optimizer: muon  # muon or adamw

@@ -20,7 +20,8 @@ seed: 0
 seeds: 1  # how many seeds to repeat every run with, from pretraining on
 independent_seeds: true  # give each size and variant its own seeds, and so its own order of data
 trunk_share: 0.75  # share of a budget that is trained on the trunk; the rest is its cooldown
-trunks_tuned_for: null  # the budget whose recipe a trunk has; one over 4 times away gets another trunk; null: a middle one. Not for target_losses
+# A trunk has the recipe of one budget, and serves those within a factor of 4. Others get another trunk.
+trunks_tuned_for: null  # that budget; null: the middle of the budgets. It does not apply to target_losses
 cooldown:
   tokens: null  # give every cooldown this many tokens, instead of using trunk_share
   data: {}  # to cool down on different data: keys of corpus or text, as in {input: [better/]}

@@ -76,7 +76,31 @@ def test_a_study_that_is_being_tuned_keeps_off_the_test_puzzles(
     assert commands.parse("study", [f"out={tmp_path}", "seeds=2"]).split == "val"
     assert commands.parse("study", [*words, "rerun_from=rl"]).split == "val"
     assert commands.parse("study", [*words, "~arms.other"]).split == "val"
-    assert commands.parse("study", words).split == "test"
+    assert commands.parse("study", words).split == "val"
+    assert commands.parse("study", [*words, "split=test"]).split == "test"
+
+
+def test_scores_at_two_temperatures_are_not_fitted_together(
+    chesslm, preset, in_this_process, tmp_path
+):
+    usual, greedy = tmp_path / "usual", tmp_path / "greedy"
+    chesslm("study", preset, "budgets=[4000]", "traces.format=marked_answer", out=usual)
+    chesslm("study", "eval.temperature=0", rerun_from="eval", out=shutil.copytree(usual, greedy))
+    with pytest.raises(UserError, match=r"one test_set.*temperature"):
+        chesslm("fit", input=f"[{usual},{greedy}]", out=tmp_path / "fit")
+
+
+def test_a_trunk_is_not_tuned_for_the_budgets_of_a_size_that_is_left_out():
+    study = commands.parse("study", ["study=ladder", "sizes=300k", "budgets=2e6"])
+    assert (study.sizes, study.budgets, study.trunks_tuned_for) == (["300k"], [2e6], 2e6)
+
+
+def test_epochs_replace_the_tokens_of_the_run_that_is_repeated(
+    chesslm, pretrained, traces, tmp_path
+):
+    chesslm("sft", init=pretrained, traces=traces, tokens=500, out=tmp_path / "short")
+    longer = commands.parse("sft", [f"like={tmp_path / 'short'}", "epochs=5", "out=longer"])
+    assert (longer.epochs, longer.tokens) == (5, None)
 
 
 def test_token_limits_leave_room_for_the_longest_puzzle(

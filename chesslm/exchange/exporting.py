@@ -81,7 +81,7 @@ def _model_card(settings: ExportSettings, card: ModelCard) -> Iterator[str]:
     pretraining = card.pretraining
     yield "---\nlibrary_name: transformers\npipeline_tag: text-generation"
     yield f"tags: [chesslm, {card.domain}]\n---\n"
-    yield f"# A {card.domain} model of {pretraining.params:,} parameters\n"
+    yield f"# A {card.domain} model of {card.architecture.params:,} parameters\n"
     domain = domains.get(card.domain)
     yield f"{domain.prompt_usage.get(card.prompt, '')} {domain.styles[card.style].usage}".strip()
     yield "\n## Data\n"
@@ -103,11 +103,9 @@ def _model_card(settings: ExportSettings, card: ModelCard) -> Iterator[str]:
     folder = run_of_checkpoint(settings.init) or settings.init
     if kind_of(folder) == "rl" and is_done(folder):
         run = read_result(folder, "rl")
-        scores += [
-            _score_row(f"val, all sources pooled, during RL{_doubt(run)}", point)
-            for point in run["curve"]
-            if point["weights_sha256"] == card.weights_sha256
-        ]
+        name = f"val, all sources pooled, during RL{_doubt(run)}"
+        own = [point for point in run["curve"] if point["weights_sha256"] == card.weights_sha256]
+        scores += [_score_row(name, point) for point in own[:1]]  # a step may change no weight
     yield ("\n".join([_SCORES_HEADER, *scores]) if scores else "Not measured.")
 
 

@@ -54,7 +54,8 @@ def _require_one(key: str, runs: Sequence[ScoredRun], scores: str) -> None:
     by_value = {getattr(run.last, key): run.name for run in runs}
     if len(by_value) > 1:
         first, second, *_ = by_value.values()
-        raise UserError(f"{scores} compare only on one {key}, but {first} and {second} differ.")
+        name = "test_set (puzzles and temperature)" if key == "test_set" else key
+        raise UserError(f"{scores} compare only on one {name}, but {first} and {second} differ.")
 
 
 def of_level(data: FitData, lines: Lines) -> Obstacle | None:

@@ -159,6 +159,8 @@ def _rows_of(
     trouble = pretrain.get("trouble", {}) | sft.get("trouble", {}) | rl["trouble"]
     scored = read_manifest(folders["eval"])
     test_set = [scored["inputs"]["puzzles"], scores["split"], primary, scored["settings"]["limit"]]
+    if (temperature := scored["settings"]["temperature"]) != 1:  # pass@1 depends on it
+        test_set.append(temperature)
     validation = {point["step"]: point["pass@1"] for point in rl["curve"]}
     probe = probed.get(scored["inputs"]["init"])
     for point in scores["curve"]:

@@ -41,7 +41,7 @@ from chesslm.store.tracking import Tracker
 from chesslm.store.user_code import UserCode
 from chesslm.store.watching import keep_current, watched_digest
 from chesslm.utils import files, ranks
-from chesslm.utils.errors import Interrupted, UserError
+from chesslm.utils.errors import Interrupted, OtherSettings, UserError
 
 # Scratch space for resuming. Like the names beside it, it is no part of a folder's digest.
 _STATE = "state"
@@ -281,7 +281,7 @@ def _is_current(settings: WriterSettings, new: Manifest) -> bool:
         fixed = [key for key in changes if key not in settings.keys_marked(GROWS)]
         if refused := [f"  {key}: {changes[key]}" for key in fixed]:
             advice = "Choose another out=, or delete it to have it made again."
-            raise UserError("\n".join([f"{out} has other settings. {advice}", *refused]))
+            raise OtherSettings("\n".join([f"{out} has other settings. {advice}", *refused]))
         is_stale = changes
     # A redo that was cut short may have replaced some of the files.
     can_redo = settings.redo_when_stale or settings.keys_marked(GROWS)

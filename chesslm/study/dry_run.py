@@ -82,7 +82,7 @@ def print_plan(graph: Graph, pending: Collection[str]) -> None:
     else:
         workers, shortest = settings.workers or 1, wall_hours(plans, Site())
         hours = _rounded(max(shortest, sum(p.seconds for p in plans) / _HOUR / workers))
-        print(f"Wall time: {hours} hours with workers={workers}, and {_rounded(shortest)} at best.")
+        print(f"On one GPU: {hours} hours with workers={workers}. On many: {_rounded(shortest)}.")
     print(f"Without a GPU: roughly {_rounded(flops / CPU_CORE_FLOPS / _HOUR)} core-hours.")
     print(f"{len(graph.runs)} runs in {len(graph.nodes)} nodes. show_commands=true lists them.")
     print(

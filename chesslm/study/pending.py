@@ -13,7 +13,7 @@ from chesslm.store.writer import holds_data, is_up_to_date
 from chesslm.study.graph import Graph
 from chesslm.study.node import Node
 from chesslm.study.orphans import explain_orphan
-from chesslm.utils.errors import UserError
+from chesslm.utils.errors import OtherSettings, UserError
 
 log = logging.getLogger(__name__)
 _REUSE_LESS = (
@@ -70,10 +70,14 @@ def _is_node_done(graph: Graph, node: Node, reused: Mapping[str, Path]) -> bool:
     try:
         is_current = is_up_to_date(node.command, settings.model_copy(update=paths))
     except UserError as error:
-        if node.name not in reused:
+        if node.name in reused:
+            headline = f"{reused[node.name]} cannot be reused. {_REUSE_LESS}"
+        elif isinstance(error, OtherSettings):
+            advice = f"Choose another out=, or add rerun_from={node.command} to make it again."
+            headline = f"{paths['out']} has other settings. {advice}"
+        else:
             raise
         changes = str(error).splitlines()[1:] or [str(error)]
-        headline = f"{reused[node.name]} cannot be reused. {_REUSE_LESS}"
         raise UserError("\n".join([headline, *changes])) from None
     if is_current and (damage := damage_in(paths["out"])):
         raise UserError(f"{paths['out']} is damaged: {damage}. {MENDING}")

@@ -28,7 +28,7 @@ from chesslm.model.sizes import SIZES
 from chesslm.tasks import domains
 
 DEFAULT_PRESET = "demo"
-Budgets = Annotated[list[Count], Field(min_length=1)]
+Budgets = Annotated[list[Count], BeforeValidator(as_list), Field(min_length=1)]
 
 
 class Proposer(Settings):
@@ -60,7 +60,7 @@ class StudySettings(WriterSettings):
     games: OptionalInput
     puzzles: OptionalInput
     test_puzzles: OptionalInput
-    sizes: list[Size]
+    sizes: Annotated[list[Size], BeforeValidator(as_list)]
     imported: Inputs
     budgets: Budgets
     target_losses: Annotated[list[Positive], BeforeValidator(as_list)]
@@ -112,7 +112,7 @@ class StudySettings(WriterSettings):
         return keys | {
             "prompt": prompt,
             "traces": recipe.with_tree(traces, min(sizes, default=math.inf)),
-            "trunks_tuned_for": keys["trunks_tuned_for"] or _middle_budget(keys),
+            "trunks_tuned_for": keys["trunks_tuned_for"] or _middle_budget(keys, names),
         }
 
     def section(self, name: str) -> Keys:
@@ -120,9 +120,10 @@ class StudySettings(WriterSettings):
         return getattr(self, name)
 
 
-def _middle_budget(keys: Keys) -> int | None:
+def _middle_budget(keys: Keys, sizes: list[str]) -> int | None:
     try:
-        lists = [keys["budgets"], *(own.get("budgets") for own in keys["per_size"].values())]
+        used = [own for size, own in keys["per_size"].items() if str(size).lower() in sizes]
+        lists = [keys["budgets"], *(own.get("budgets") for own in used)]
         budgets = TypeAdapter(list[Budgets]).validate_python([each for each in lists if each])
         return recipe.trunk_budget(min(map(min, budgets)), max(map(max, budgets)))
     except (ValueError, AttributeError):  # the keys' own checks say what is wrong

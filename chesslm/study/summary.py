@@ -49,6 +49,8 @@ def present(out: Path) -> None:
         print(f"{split}, {result['primary']}: {baseline.sentence()}")
     spearman = "undefined" if result["spearman"] is None else f"{result['spearman']:.3f}"
     print(f"\nRank correlation of loss with post-RL accuracy ({result['primary']}): {spearman}")
+    if split == "val":
+        print("These are validation scores. When the design is final, add split=test.")
     _print_troubles(result["trouble"])
     print("", *verdict_lines(cast(FitResult, fit)), f"Report: {out / REPORT}", sep="\n")
 

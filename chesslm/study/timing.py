@@ -20,7 +20,7 @@ _UPDATE_SECONDS_PER_LAYER, _DECODE_SECONDS_PER_LAYER = 2e-3, 1e-4  # launching s
 _ROLLOUT_SECONDS = 3e-4  # on the host: replies, verdicts and packing
 _START_SECONDS, _CPU_START_SECONDS = 90, 20  # imports and compilation
 _SCALING = 0.85  # what each of several devices does, against one alone
-CPU_CORE_FLOPS = 1.2e10  # typical of the `demo` preset
+CPU_CORE_FLOPS = 3e10  # at which the published first study took its time
 
 
 class Timing:

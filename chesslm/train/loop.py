@@ -46,10 +46,7 @@ def train(
     settings = learner.settings
     totals |= {"seconds": 0.0, "fast_paths": [], "precision": learner.runtime.precision}
     done = checkpoints.resume(learner, folder, totals) or start
-    if totals["precision"] != learner.runtime.precision:  # as precision=auto may, on other hardware
-        raise UserError(
-            f"{folder.path} began in {totals['precision']}. Resume it on such a device."
-        )
+    require_precision(learner, folder, totals["precision"])
     learner.runtime.used_paths.update(totals["fast_paths"])  # before it was stopped
     totals["fast_paths"] = learner.runtime.fast_paths()
     saved_at = time.monotonic()
@@ -95,6 +92,12 @@ def train(
                 ranks.gather(None)  # a rank that left first would get the main one killed mid-save
                 raise Interrupted(stop)
     return done
+
+
+def require_precision(learner: Learner, folder: Folder, began_in: str) -> None:
+    """precision=auto may choose another on other hardware."""
+    if began_in != learner.runtime.precision:
+        raise UserError(f"{folder.path} began in {began_in}. Resume it on such a device.")
 
 
 @contextmanager

@@ -133,9 +133,10 @@ def _trouble(
             f"context={settings.context}."
         )
     if malformed_rate and malformed_rate > MOST_MALFORMED_AFTER_SFT:
+        length = "tokens" if settings.tokens else "epochs"
         found["format_not_learnt"] = (
             f"SFT has not taught the format: {malformed_rate:.0%} of the responses to validation "
-            "puzzles are malformed or never end. Give it more epochs=, or smaller traces."
+            f"puzzles are malformed or never end. Give it more {length}=, or smaller traces."
         )
     for sentence in found.values():
         log.warning("Warning: %s", sentence)

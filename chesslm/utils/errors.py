@@ -9,6 +9,10 @@ class Diverged(UserError):
     """A loss or a gradient is no longer a finite number."""
 
 
+class OtherSettings(UserError):
+    """A folder holds other work than was asked for. Later lines have the differences."""
+
+
 class Interrupted(Exception):
     """A signal stopped the run; the same command resumes it."""
 

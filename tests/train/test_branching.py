@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from chesslm.model.runtime import Runtime
 from chesslm.utils.errors import UserError
 from chesslm.utils.files import read_json, read_jsonl, write_json
 
@@ -105,3 +106,15 @@ def test_a_run_with_no_state_does_not_go_back_to_its_old_checkpoints(chesslm, ru
     (crashed / "result.json").unlink()
     chesslm("rl", steps=2, out=crashed)
     assert read_jsonl(crashed / "metrics.jsonl")[-1]["step"] == 2
+
+
+def test_a_run_does_not_go_back_in_another_precision(chesslm, run, tmp_path, monkeypatch):
+    def on_other_hardware(runtime, settings):
+        begin(runtime, settings)
+        runtime.precision = "bf16"
+
+    copy, begin = shutil.copytree(run, tmp_path / "copy"), Runtime.__init__
+    monkeypatch.setattr(Runtime, "__init__", on_other_hardware)
+    with pytest.raises(UserError, match="began in fp32"):
+        chesslm("rl", steps=3, kernels=False, out=copy)
+    assert read_json(copy / "result.json") == read_json(run / "result.json")

@@ -96,9 +96,10 @@ class Site(Settings):
 
 
 def read_site(path: Path | None) -> Site:
-    if path is None:
+    if path is None or not path.exists():
         example = resources.files("chesslm.slurm") / "site.yaml"
-        raise UserError(f"launcher=slurm needs site=. Copy {example}, and edit it.")
+        cause = f"No site file at {path}" if path else "launcher=slurm needs site="
+        raise UserError(f"{cause}. Copy {example}, and edit it.")
     try:
         # Every value as text: YAML would read a time such as 4:00:00 as a number in base 60.
         site = Site.model_validate(yaml.load(path.read_bytes(), yaml.BaseLoader) or {})

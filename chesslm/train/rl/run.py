@@ -16,7 +16,7 @@ from chesslm.store.writer import Folder
 from chesslm.tasks.policy import Policy
 from chesslm.train import debugging
 from chesslm.train.chosen import as_keys, rate_trouble
-from chesslm.train.loop import train
+from chesslm.train.loop import require_precision, train
 from chesslm.train.rl import branching
 from chesslm.train.rl.step import RlRun
 from chesslm.train.rl.trouble import TroubleWatch
@@ -85,7 +85,11 @@ def _go_back(run: RlRun) -> int:
     """End at an earlier step. The log, and the state to go on from, stay as they are."""
     folder, steps = run.folder, run.settings.steps
     lines = [line for line in read_metrics(folder.path) if line["step"] <= steps]
-    known = read_result(folder.path, "rl")["curve"] if is_done(folder.path) else []
+    known = []
+    if is_done(folder.path):
+        result = read_result(folder.path, "rl")
+        require_precision(run.learner, folder, result["precision"])
+        known = result["curve"]
     if not ranks.gather(_is_kept(folder, steps))[0]:
         log.info("No checkpoint was kept at step %d, so the steps up to it are taken again.", steps)
         folder.is_logging = False
