@@ -7,8 +7,8 @@ defaults:
 
 out: out/matched
 sizes: [300k]
-target_losses: [1.2]
-budgets: [4e6]
+target_losses: [1.35]
+budgets: [5e6]  # the most that a model may use; AdamW needs over 3e6
 margin: 0.01
 arms:
   natural: {pretrain.optimizer: muon}
