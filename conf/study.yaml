@@ -48,7 +48,7 @@ reuse_through: sft  # the last stage to reuse: games, pretrain, traces or sft
 rerun_from: null  # a stage to redo with all that follows it, such as rl; old folders go to replaced/
 launcher: local  # local, or slurm to submit the nodes as jobs and return
 site: null  # for slurm: a file that describes your cluster, like slurm/site.yaml
-workers: null  # nodes to run at once; null: one for each GPU, or else for each core, up to 8
+workers: null  # nodes to run at once; null: one for each GPU (four, if all sizes are under 5m), or else for each core, up to 8
 dry_run: false  # run nothing, but estimate the GPU-hours, memory, disk and wall time of each stage
 show_commands: false  # in a dry run, also print every node's command line
 doctor: null  # for a dry run: a folder from `chesslm doctor`, whose measured speeds it then uses

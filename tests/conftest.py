@@ -65,7 +65,7 @@ def chesslm(pytestconfig):
 
     def run(command, *words, **keys):
         if pytestconfig.option.markexpr == "gpu" and command in MODEL_COMMANDS:
-            keys = {"compile": False, "micro_tokens": 4096, "cache_tokens": 1 << 16} | keys  # quick
+            keys = {"micro_tokens": 4096, "cache_tokens": 1 << 16} | keys  # quick
         cli.run([command, *words, *(f"{key}={value}" for key, value in keys.items())])
         result = Path(keys.get("out", "")) / "result.json"
         return json.loads(result.read_text()) if result.exists() else None

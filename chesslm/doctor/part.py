@@ -81,8 +81,7 @@ def time_stage(stage: str, size: str, *, keys: dict[str, Any]) -> Figures:
 
 
 def run_stages(keys: dict[str, Any]) -> Figures:
-    """A tiny study's commands, one after another. Compiling for each would take minutes."""
-    keys = keys | {"compile": bool(keys["compile"])}
+    """A tiny study's commands, one after another."""
     study = study_command()
     tiny = merged(without_own_keys(study.default_keys()), load_keys(read_conf("_doctor_study")))
     paths: set[str] = set()

@@ -7,7 +7,7 @@ import math
 from typing import NamedTuple
 
 from chesslm.config.fields import Keys
-from chesslm.model.sizes import BASE_WIDTH, SIZES, Architecture
+from chesslm.model.sizes import BASE_WIDTH, Architecture, is_laptop_size
 
 # The best rate at the base width and the batch below. Swept.
 _BASE_LR = {"muon": 5e-3, "adamw": 3e-3}
@@ -45,7 +45,6 @@ _RL_WARMUP_STEPS = 20  # the span of Adam's second moment; the laptop sizes do w
 # The paper's trees run to about 1,000 tokens. The sizes below its own cannot learn to end one.
 _PAPERS_TREE = {"first_moves": 8, "lines": 8, "plies": 5}
 _SMALL_TREE = {"first_moves": 2, "lines": 1, "plies": 1}
-_PAPERS_SMALLEST = SIZES["5m"].params
 
 
 class Recipe(NamedTuple):
@@ -89,7 +88,7 @@ def sft(
 
 def rl(shape: Architecture, optimizer: str, gpus: int, batch: int | None) -> Recipe:
     """Nothing follows from `steps=`, so a run can be given more."""
-    is_large = shape.params >= _PAPERS_SMALLEST
+    is_large = not is_laptop_size(shape.params)
     batch = batch or (_PAPERS_PROMPTS if is_large and gpus else _PROMPTS)
     lr = _RL_LR_SHARE * _lr(shape, optimizer)
     return Recipe(_rounded(lr), batch, _RL_WARMUP_STEPS if is_large else 0, _TUNING_DECAY)
@@ -127,7 +126,7 @@ def lr_factors(shape: Architecture, optimizer: str) -> tuple[float, float]:
 
 def with_tree(keys: Keys, params: float) -> Keys:
     """The keys of `traces`, with a search tree that a model of this size can learn."""
-    tree = _PAPERS_TREE if params >= _PAPERS_SMALLEST else _SMALL_TREE
+    tree = _SMALL_TREE if is_laptop_size(params) else _PAPERS_TREE
     return keys | {key: value for key, value in tree.items() if keys[key] is None}
 
 

@@ -66,6 +66,11 @@ SIZES = {
 DEFAULT_SIZE = "300k"
 
 
+def is_laptop_size(params: float) -> bool:
+    """Below the paper's smallest model."""
+    return params < SIZES["5m"].params
+
+
 def forward_flops(params: int, tokens: int) -> int:
     return 2 * params * tokens
 

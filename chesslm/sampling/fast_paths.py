@@ -9,7 +9,7 @@ import torch
 from chesslm.model import cpu
 from chesslm.model.card import ModelCard
 from chesslm.model.runtime import Runtime, memory_advice
-from chesslm.model.sizes import Architecture
+from chesslm.model.sizes import Architecture, is_laptop_size
 from chesslm.model.transformer import Transformer
 from chesslm.model.weights import read_model
 from chesslm.sampling.probe import PathProbe
@@ -78,7 +78,12 @@ def examine(shape: Architecture, runtime: Runtime) -> Finding:
 
 
 def _suited(shape: Architecture, runtime: Runtime) -> frozenset[str]:
-    return runtime.wanted_paths if cpu.can_run(shape) else runtime.wanted_paths - {"cpu_kernels"}
+    paths = runtime.wanted_paths
+    if not cpu.can_run(shape):
+        paths -= {"cpu_kernels"}
+    if runtime.settings.compile is None and is_laptop_size(shape.params):
+        paths -= {"compile"}  # it would take longer than it saves
+    return paths
 
 
 def _fault(probe: PathProbe, paths: frozenset[str]) -> str | None:

@@ -12,6 +12,7 @@ from chesslm.store.contract import SUMMARIES
 from chesslm.study import costs
 from chesslm.study.costs import Cost
 from chesslm.study.graph import Graph
+from chesslm.study.local import nodes_per_gpu
 from chesslm.study.node import Node
 from chesslm.study.slurm import packing
 from chesslm.study.slurm.site import Resources, Site, read_site
@@ -80,9 +81,11 @@ def print_plan(graph: Graph, pending: Collection[str]) -> None:
         gpus = f"max_gpus={site.max_gpus}" if site.max_gpus else "no max_gpus in the site file"
         print(f"Wall time: {hours} hours with {gpus}, if no job waits in the queue.")
     else:
-        workers, shortest = settings.workers or 1, wall_hours(plans, Site())
+        workers = settings.workers or nodes_per_gpu(plan.node for plan in plans)
+        shortest = wall_hours(plans, Site())
         hours = _rounded(max(shortest, sum(p.seconds for p in plans) / _HOUR / workers))
-        print(f"On one GPU: {hours} hours with workers={workers}. On many: {_rounded(shortest)}.")
+        best = _rounded(shortest)
+        print(f"Wall time on GPUs: {hours} hours with workers={workers}, and {best} at best.")
     print(f"Without a GPU: roughly {_rounded(flops / CPU_CORE_FLOPS / _HOUR)} core-hours.")
     print(f"{len(graph.runs)} runs in {len(graph.nodes)} nodes. show_commands=true lists them.")
     print(

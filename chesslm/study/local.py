@@ -1,4 +1,4 @@
-"""Run a graph on this machine: a worker for each GPU, or for each share of the cores."""
+"""Run a graph on this machine: each worker has a share of the cores, and of a GPU if any."""
 
 import contextlib
 import math
@@ -9,12 +9,13 @@ import signal
 import sys
 import threading
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
+from chesslm.model.sizes import SIZES, is_laptop_size
 from chesslm.store.contract import FAILURE, SUMMARIES, log_path
 from chesslm.store.node_states import STARTED
 from chesslm.study.node import Node
@@ -34,13 +35,14 @@ _PRELOAD = [
     "wandb",
 ]
 _MAX_CPU_WORKERS = 8
+_SMALL_NODES_PER_GPU = 4  # they fit in 8 GB
 
 
 def run_locally(
     nodes: list[Node], flops: dict[str, float], study: Path, workers: int | None
 ) -> list[Node]:
     """Run `nodes`, whose other inputs are done. Returns those that failed."""
-    slots = _slots(workers)
+    slots = _slots(workers, nodes)
     context: Any = multiprocessing.get_context("spawn" if slots[0].get("gpu") else "forkserver")
     context.set_forkserver_preload(_PRELOAD)
     # Or the fork server would preload a chesslm from the working folder, and not this one.
@@ -76,8 +78,8 @@ def run_locally(
                 if process.exitcode:
                     lost.add(node.name)
                     failed.append(node)
-                    cause = "stopped" if signals else _cause(study, node, process.exitcode)
-                    outcome = f"FAILED {node.name}: {cause}"
+                    cause = "" if signals else _cause(study, node, process.exitcode)
+                    outcome = f"stopped {node.name}" if signals else f"FAILED {node.name}: {cause}"
                 bar.update()
                 bar.write(f"[{len(nodes) - len(unfinished)}/{len(nodes)}] {outcome}", sys.stderr)
         for process, _, _ in running.values():
@@ -114,14 +116,26 @@ def _cause(study: Path, node: Node, exit_code: int) -> str:
     return note.read_text(encoding="utf-8").partition("\n")[0]
 
 
-def _slots(workers: int | None) -> list[dict[str, Any]]:
+def nodes_per_gpu(nodes: Iterable[Node]) -> int:
+    """A laptop size leaves a GPU waiting for its host, so several such nodes share one."""
+    are_small = all(is_laptop_size(SIZES[node.size].params) for node in nodes if node.size)
+    return _SMALL_NODES_PER_GPU if are_small else 1
+
+
+def _usual_workers(nodes: list[Node], gpus: int, cores: int) -> int:
+    if not gpus:
+        return min(cores, _MAX_CPU_WORKERS)
+    return max(gpus, min(cores, gpus * nodes_per_gpu(nodes)))
+
+
+def _slots(workers: int | None, nodes: list[Node]) -> list[dict[str, Any]]:
     import torch
 
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     count = torch.cuda.device_count()
     gpus = visible.split(",")[:count] if visible else [str(index) for index in range(count)]
     cores = usable_cores()
-    workers = workers or len(gpus) or min(cores, _MAX_CPU_WORKERS)
+    workers = workers or _usual_workers(nodes, len(gpus), cores)
     shares = {
         "threads": max(1, cores // workers),
         "sharing": math.ceil(workers / max(1, len(gpus))),

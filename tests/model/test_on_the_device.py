@@ -28,7 +28,7 @@ MEAN_ERROR = {"fp32": 1e-4, "bf16": 0.05}  # nats a token
 
 def ready(precision, **keys):
     """Only bf16 is compiled on a GPU, to save minutes."""
-    compiles = None if precision == "bf16" else False
+    compiles = precision == "bf16" and torch.cuda.is_available()
     settings = RuntimeSettings(precision=precision, compile=compiles, micro_tokens=256, **keys)
     runtime, model = Runtime(settings), sharp_model(SHAPE)
     runtime.needs, qwen3 = Needs(trains=True), to_transformers(model)

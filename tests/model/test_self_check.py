@@ -8,7 +8,7 @@ import torch
 from chesslm.model import flash
 from chesslm.model.runtime import Runtime
 from chesslm.model.settings import Needs, RuntimeSettings
-from chesslm.model.sizes import Architecture
+from chesslm.model.sizes import SIZES, Architecture
 from chesslm.sampling import decode_kernel, decoder, fast_paths
 from chesslm.utils.files import read_jsonl
 from tests.model import stand_ins
@@ -101,3 +101,12 @@ def test_a_run_that_falls_back_is_the_plain_run(chesslm, games, tmp_path, monkey
     monkeypatch.setattr(stand_ins, "softmax_attention", without_mask)
     fallen = chesslm("pretrain", **keys, out=tmp_path / "fallen")
     assert fallen["fast_paths"] == [] and fallen["weights_sha256"] == plain["weights_sha256"]
+
+
+@pytest.mark.parametrize(
+    ("size", "asked", "is_compiled"), [("2m", None, False), ("2m", True, True), ("5m", None, True)]
+)
+def test_a_small_model_is_compiled_only_if_asked(size, asked, is_compiled):
+    runtime = Runtime(RuntimeSettings(compile=asked))
+    runtime.wanted_paths |= {"compile"}  # as on a GPU
+    assert ("compile" in fast_paths._suited(SIZES[size], runtime)) == is_compiled

@@ -7,7 +7,7 @@ import pytest
 
 from chesslm import cli, commands
 from chesslm.store.migrate import FORMAT_VERSION
-from chesslm.study import dry_run
+from chesslm.study import dry_run, local
 from chesslm.study.costs import Estimator
 from chesslm.study.graph import Graph
 from chesslm.study.slurm.site import Resources, read_site
@@ -113,3 +113,17 @@ def test_unmeasured_times_say_so_and_the_commands_are_behind_a_key(capsys):
 )
 def test_time_limits_are_read_as_sbatch_reads_them(time, seconds):
     assert Resources(time=time).limit_seconds() == seconds
+
+
+@pytest.mark.parametrize(
+    ("sizes", "cores", "gpus"),
+    [("[100k,2m]", 16, "01010101"), ("[100k,2m]", 4, "0101"), ("[100k,5m]", 16, "01")],
+)
+def test_only_small_models_share_a_gpu(sizes, cores, gpus, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    monkeypatch.setattr(local, "usable_cores", lambda: cores)
+    nodes = Graph(commands.parse("study", [f"sizes={sizes}"])).nodes.values()
+    slots = local._slots(None, list(nodes))
+    assert "".join(slot["gpu"] for slot in slots) == gpus
+    assert {slot["sharing"] for slot in slots} == {len(gpus) // 2}
