@@ -35,22 +35,27 @@ def save(
 
 def resume(learner: Learner, folder: Folder, totals: dict[str, Any]) -> int:
     """Restore the latest sound checkpoint, if there is one. Returns the steps that it had taken."""
+    state = latest(folder)
+    if state is None:
+        folder.set_aside_beyond(0)
+        folder.rewind_logs({})
+        return 0
+    learner.load_weights(state["model"])
+    learner.load_optimizer_state(state["optimizers"])
+    totals.update(migrate.totals(state, learner.settings))
+    folder.set_aside_beyond(state["step"])
+    folder.rewind_logs(state["log_sizes"])
+    log.info("Resuming after step %d.", state["step"])
+    return state["step"]
+
+
+def latest(folder: Folder) -> dict[str, Any] | None:
     for path in sorted(folder.state.glob("*.pt"), reverse=True):
         try:
-            state = read(path)
+            return read(path)
         except UserError as error:
             log.warning("Warning: %s Going back to the checkpoint before it, or the start.", error)
-            continue
-        learner.load_weights(state["model"])
-        learner.load_optimizer_state(state["optimizers"])
-        totals.update(migrate.totals(state, learner.settings))
-        folder.set_aside_beyond(state["step"])
-        folder.rewind_logs(state["log_sizes"])
-        log.info("Resuming after step %d.", state["step"])
-        return state["step"]
-    folder.set_aside_beyond(0)
-    folder.rewind_logs({})
-    return 0
+    return None
 
 
 def write(path: Path, state: Any) -> None:

@@ -108,13 +108,17 @@ def test_a_run_with_no_state_does_not_go_back_to_its_old_checkpoints(chesslm, ru
     assert read_jsonl(crashed / "metrics.jsonl")[-1]["step"] == 2
 
 
-def test_a_run_does_not_go_back_in_another_precision(chesslm, run, tmp_path, monkeypatch):
+@pytest.mark.parametrize("is_done", [True, False])
+def test_a_run_does_not_go_back_in_another_precision(chesslm, run, tmp_path, monkeypatch, is_done):
     def on_other_hardware(runtime, settings):
         begin(runtime, settings)
         runtime.precision = "bf16"
 
     copy, begin = shutil.copytree(run, tmp_path / "copy"), Runtime.__init__
+    if not is_done:
+        (copy / "result.json").unlink()
     monkeypatch.setattr(Runtime, "__init__", on_other_hardware)
     with pytest.raises(UserError, match="began in fp32"):
         chesslm("rl", steps=3, kernels=False, out=copy)
-    assert read_json(copy / "result.json") == read_json(run / "result.json")
+    assert (copy / "model.safetensors").read_bytes() == (run / "model.safetensors").read_bytes()
+    assert (copy / "result.json").exists() == is_done

@@ -14,7 +14,7 @@ from chesslm.store.contract import CARD, checkpoint_path, is_done, read_metrics,
 from chesslm.store.result_fields import RlResult
 from chesslm.store.writer import Folder
 from chesslm.tasks.policy import Policy
-from chesslm.train import debugging
+from chesslm.train import checkpoints, debugging
 from chesslm.train.chosen import as_keys, rate_trouble
 from chesslm.train.loop import require_precision, train
 from chesslm.train.rl import branching
@@ -90,6 +90,8 @@ def _go_back(run: RlRun) -> int:
         result = read_result(folder.path, "rl")
         require_precision(run.learner, folder, result["precision"])
         known = result["curve"]
+    elif (state := checkpoints.latest(folder)) and "precision" in state["totals"]:
+        require_precision(run.learner, folder, state["totals"]["precision"])
     if not ranks.gather(_is_kept(folder, steps))[0]:
         log.info("No checkpoint was kept at step %d, so the steps up to it are taken again.", steps)
         folder.is_logging = False
