@@ -29,10 +29,14 @@ _SMALL = (
     "pretrain.warmup_tokens=500 pretrain.val_tokens=600 traces.examples=8 rl.steps=1 rl.prompts=2 "
     "rl.eval_samples=2 eval.samples=2"
 )
+_FEW_GAMES = (
+    "corpus.games=150 corpus.mine_share=0.5 corpus.val_share=0.05 "
+    "puzzle_set.mined=60 puzzle_set.val_share=0.25 puzzle_set.test_share=0.25"
+)
 COMMANDS = [
-    f"study {_SMALL} proposer.tokens=1000 corpus.games=90 corpus.val_share=0.05 "
-    "puzzle_set.mined=24 puzzle_set.val_share=0.2 puzzle_set.test_share=0.2 "
+    f"study {_SMALL} {_FEW_GAMES} prompt=history proposer.tokens=1000 "
     "pick_rates.sft=[1e-3,2e-3] analyses.policy=* analyze.samples=2 out=chess",
+    f"study {_SMALL} {_FEW_GAMES} analyses.board=* out=positions",
     f"study study=math {_SMALL} text.tokens=5000 text.vocab_size=300 "
     "text.val_share=0.1 problems.problems=40 out=math",
     "export init=chess/rl/100k-2k-s0 scores=chess/eval/100k-2k-s0-1-test out=export",
@@ -44,13 +48,19 @@ COMMANDS = [
     "reward=my_reward:short keep_optimizer=true out=rl",
     "rl branch=rl step=1 steps=2 algorithm=dapo sampling_rounds=2 out=branch",
     f"study {_SMALL} games=chess/games/clean puzzles=chess/puzzles target_losses=[4.38] "
-    "traces.format=marked_answer arms.rloo={rl.algorithm:rloo} out=matched",
+    "prompt=history traces.format=marked_answer arms.rloo={rl.algorithm:rloo} out=matched",
 ]
 UNFINISHED = (
     "pretrain games=chess/games/clean init=chess/trunk/100k-1.5k-s0 tokens=3000 batch_tokens=500 "
     "out=unfinished"
 )
-SHOWN = ("chess/games/clean", "chess/puzzles", "math/text/clean", "math/problems")
+SHOWN = (
+    "chess/games/clean",
+    "chess/puzzles",
+    "positions/puzzles",
+    "math/text/clean",
+    "math/problems",
+)
 REWARD = """def short(episode):
     assert episode.stop and episode.response and episode.problem["solution"]
     return episode.progress - episode.sampled_tokens / 100
@@ -89,6 +99,10 @@ def write_folders() -> None:
         "shown": {name: printed(f"show input={name}") for name in SHOWN},
         "rows": chesslm.load_study("chess"),
         "after_e4": chesslm.load_model("import").move_probabilities("e4"),
+        "other_models": {
+            name: chesslm.load_model(name).move_probabilities("e4")
+            for name in ["positions/rl/100k-2k-s0"]
+        },
     }
     files.write_json(Path("expected.json"), expected)
 

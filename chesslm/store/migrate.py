@@ -3,7 +3,7 @@
 Nothing here reads today's defaults, so changing one cannot change what a stored folder means.
 A new key needs an entry in `old_defaults.yaml`, with the value that gives the old behaviour.
 
-Version 1 is release 0.1.0's, and version 2 is release 0.2.0's. Versions 3 and 4 are in no release.
+Releases 0.1.0, 0.2.0 and 0.3.0 wrote versions 1, 2 and 5. Versions 3 and 4 are in no release.
 """
 
 import functools

@@ -26,16 +26,24 @@ from chesslm.utils.files import read_json, read_jsonl, write_json
 
 HERE = Path(__file__).parent
 WRITERS = {n for n, c in commands.table().items() if issubclass(c.settings, WriterSettings)}
+# What each release's folders began with, where their commands gave no value.
+KEYS = ("full_lr_groups", "lr", "max_new_tokens", "new_token_spread", "independent_seeds")
+VALUES = {
+    "0.1.0": (0, 2e-4, 8, 0, False),
+    "0.2.0": (0, 2e-4, 8, 0, False),
+    "0.3.0": (6, None, None, 2, True),
+}
 
 
-@pytest.fixture(params=sorted(HERE.glob("*.tar.xz")), ids=lambda path: path.name)
+@pytest.fixture(params=VALUES)
 def release(request, tmp_path_factory):
     """Works in the release's folders, which have been moved, and yields what it recorded."""
     root = tmp_path_factory.mktemp("release")
-    with tarfile.open(request.param) as archive:
+    with tarfile.open(HERE / f"{request.param}.tar.xz") as archive:
         archive.extractall(root, filter="data")
+    values = dict(zip(KEYS, VALUES[request.param], strict=True))
     with contextlib.chdir(root):
-        yield read_json(Path("expected.json"))
+        yield read_json(Path("expected.json")) | values
 
 
 def holds(now, then):
@@ -48,6 +56,7 @@ def holds(now, then):
 
 
 def test_the_last_release_has_an_archive_with_every_kind_of_folder():
+    assert {path.name for path in HERE.glob("*.tar.xz")} == {f"{name}.tar.xz" for name in VALUES}
     last = max(HERE.glob("*.tar.xz"))
     assert "dev" in package.__version__ or last.name == f"{package.__version__}.tar.xz"
     with tarfile.open(last) as archive:
@@ -82,9 +91,9 @@ def test_data_models_and_tables_read_as_they_did(release, chesslm, capsys):
         chesslm("show", input=folder)
         now, then = (map(json.loads, x.splitlines()) for x in (capsys.readouterr().out, text))
         assert holds(list(now), list(then))
-    for folder in ("import", "chess/rl/100k-2k-s0"):
-        chances = package.load_model(folder).move_probabilities("e4")
-        assert chances == pytest.approx(release["after_e4"], rel=1e-4)
+    models = dict.fromkeys(("import", "chess/rl/100k-2k-s0"), release["after_e4"])
+    for folder, then in (models | release.get("other_models", {})).items():
+        assert package.load_model(folder).move_probabilities("e4") == pytest.approx(then, rel=1e-4)
     assert holds(package.load_study("chess"), release["rows"])
 
 
@@ -130,8 +139,10 @@ def test_a_study_grows_with_its_own_values(
         chesslm(*began, "seeds=2", "rl.steps=2")
     for stage in ("pretrain", "sft", "rl"):
         old, new = (read_manifest(study / stage / f"100k-2k-s{i}")["settings"] for i in (0, 1))
-        assert new == {key: old[key] for key in new} | {"seed": 1}
-    assert (new["full_lr_groups"], new["max_new_tokens"], new["steps"]) == (0, 8, 2)
+        assert [key for key in new if new[key] != old[key]] == ["seed"]
+        assert (new["seed"] != 1) == release["independent_seeds"]
+    assert holds(new, {key: release[key] for key in ("full_lr_groups", "max_new_tokens")})
+    assert new["steps"] == 2
     rows = package.load_study(study)
     assert [row["step"] for row in rows] == [0, 1, 2, 0, 2]
     assert rows[0]["val_loss"] == before[0]["val_loss"]
@@ -141,9 +152,12 @@ def test_a_study_grows_with_its_own_values(
 def test_like_takes_the_old_values(release, other_defaults):
     rl = commands.parse("rl", ["like=rl", "out=new"])
     sft = commands.parse("sft", ["like=chess/sft/100k-2k-s0", "out=new"])
-    assert (rl.full_lr_groups, rl.lr, rl.sampling_rounds, sft.new_token_spread) == (0, 2e-4, 8, 0)
+    found = {"full_lr_groups": rl.full_lr_groups, "lr": rl.lr}
+    assert holds(release, found | {"new_token_spread": sft.new_token_spread})
+    assert rl.sampling_rounds == 8
 
 
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"], indirect=True)
 def test_a_preset_that_is_gone_still_resumes_its_study(release):
     settings = commands.parse("study", ["study=quick", "out=chess"])
     assert (settings.primary, settings.independent_seeds, settings.seeds) == ("mined", False, 1)
