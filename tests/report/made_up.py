@@ -47,7 +47,8 @@ class Study:
         folder = self.path / name
         folder.mkdir(parents=True, exist_ok=True)
         manifest = {"format_version": FORMAT_VERSION, "kind": kind, "digest": name, "code": "one"}
-        manifest |= {"settings": keys | {"limit": None}, "inputs": {"init": init, "puzzles": "p"}}
+        settings = keys | {"limit": None, "temperature": 1.0}
+        manifest |= {"settings": settings, "inputs": {"init": init, "puzzles": "p"}}
         manifest["code_history"] = [{"code": "one", "first_step": 1}]
         # Each size has a seed of its own, so that no two share an order of data.
         manifest["seed"] = list(SIZES).index(keys["model"]) if "model" in keys else 0
