@@ -29,7 +29,7 @@ TOO_DEAR = re.compile(
     r"source=lichess|HuggingFaceTB|pavelslab|imported=|/scratch|smol|^(uci|doctor)|^(torchrun|srun)|pdb"
 )
 # tests/study/ runs their like.
-PLANNED_ONLY = re.compile(r"study=docs|study=math|dry_run|analyses\.|target_losses")
+PLANNED_ONLY = re.compile(r"study=(docs|math|matched)|dry_run|analyses\.|target_losses")
 SMALLER = {
     "games": "mine_share=0.3 val_share=0.03",
     "puzzles": "mined=60 mate_shares=[1,0,0] val_share=0.2 test_share=0.2",
@@ -153,12 +153,13 @@ def test_the_commands_run_in_a_readers_order(desk, preset, in_this_process):
         ("histories", 0.02, "level"),
         ("demo", 0.02, "level"),
         ("math", 0.02, "level"),
+        ("matched", 0.01, "loss_is_enough"),
     ],
 )
 def test_the_published_effects_follow_from_the_scores(chesslm, shared, study, margin, headline):
     scores = ROOT / f"docs/results/{study}.csv"
     fit = chesslm("fit", input=scores, margin=margin, out=shared / study)
-    page = (ROOT / "docs/results.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/results.md").read_text(encoding="utf-8").replace("−", "-")
     value, low, high = (100 * each for each in fit["questions"][headline]["effect"].values())
     assert f"{value:.1f} points ({low:.1f} to {high:.1f})" in page
 

@@ -159,8 +159,10 @@ def _equivalence(
         sentence = f"{finding} The runs are too few to tell that from luck."
         return _question("inconclusive", sentence, effect, "Add seeds.")
     if unsettled:
-        sentence = f"{finding} That is not shown to be within {the_margin(margin)}, or beyond it."
-        return _question("inconclusive", sentence, effect, "Add seeds.")
+        sentence = f"{finding} That is not shown to be within {the_margin(margin)}, or beyond it"
+        if is_beyond(effect, margin):  # only until the Bonferroni correction
+            sentence += f", given that it is the largest of {len(everything)} comparisons"
+        return _question("inconclusive", f"{sentence}.", effect, "Add seeds.")
     if testable != everything:
         sentence = f"{finding} But the sizes share too few orders of data to rule out their luck."
         return _question("inconclusive", sentence, effect, more_runs(data))

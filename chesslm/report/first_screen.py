@@ -8,7 +8,7 @@ import numpy as np
 from chesslm.fit.fit_data import FitData
 from chesslm.fit.inputs import ScoredRun
 from chesslm.fit.notes import origin_of
-from chesslm.fit.result import FitResult, Origin
+from chesslm.fit.result import Answer, AnswerName, FitResult, Origin
 from chesslm.fit.wording import count
 from chesslm.report.health import Health
 from chesslm.store import index
@@ -21,6 +21,11 @@ _HEADLINES = {
     "no": "No: loss makes little difference in these runs.",
     "inconclusive": "Not sure: these runs do not settle it.",
 }
+_HEADLINES_AT_ONE_LOSS = {
+    "yes": "Models with the same loss end alike, in these runs.",
+    "no": "Not alone: models with the same loss end differently.",
+    "inconclusive": "Not sure whether models with the same loss end alike.",
+}
 ORIGINS = {
     "real": "The data are real.",
     "synthetic": "The data are synthetic, so the figures say nothing about real data.",
@@ -28,13 +33,19 @@ ORIGINS = {
 }
 
 
-def the_answer(fit: FitResult, data: FitData | None) -> tuple[str, str]:
-    """A headline, and the reason for it."""
-    level = fit["questions"]["level"]
+def the_answer(fit: FitResult, data: FitData | None) -> tuple[AnswerName, str, str]:
+    """The answer to the question that the design can settle, its headline, and the reason."""
+    level, alike = fit["questions"]["level"], fit["questions"]["loss_is_enough"]
     if data is None:
-        return "There is nothing to judge yet.", level["sentence"]
-    next_step = f" Next: {level['next_step']}" if level["next_step"] else ""
-    return _HEADLINES[level["answer"]], level["sentence"] + next_step
+        return level["answer"], "There is nothing to judge yet.", level["sentence"]
+    if not data.has_range_of_loss and alike["effect"]:
+        reason = f"{level['sentence']} {_with_next_step(alike)}"
+        return alike["answer"], _HEADLINES_AT_ONE_LOSS[alike["answer"]], reason
+    return level["answer"], _HEADLINES[level["answer"]], _with_next_step(level)
+
+
+def _with_next_step(answer: Answer) -> str:
+    return answer["sentence"] + (f" Next: {answer['next_step']}" if answer["next_step"] else "")
 
 
 def the_task(domains: Sequence[Domain]) -> str:

@@ -12,6 +12,7 @@ from chesslm.fit.fit_data import data_of
 from chesslm.fit.inputs import read_runs
 from chesslm.fit.trend import effect_of_loss, line_behind
 from chesslm.fit.wording import signed
+from chesslm.report.first_screen import the_answer
 from chesslm.report.fit_plots import FitPlots
 from chesslm.report.plots import Palette
 from tests.fit.planted import World, write_csv
@@ -48,6 +49,19 @@ def test_a_line_its_band_and_its_sentence_are_one_fit_within_what_is_possible(st
         assert signed(effect) in figure.caption and effect["high"] <= 1
         assert lowest <= min(line.low) and max(line.high) <= 1
         assert np.ptp(figure.limits("y")) < 2 * 100 * np.ptp([*y, *line.y])
+
+
+@pytest.mark.parametrize(
+    ("margin", "word", "words"),
+    [(0.001, "no", "end differently"), (0.01, "inconclusive", "Not sure"), (0.1, "yes", "alike")],
+)
+def test_a_study_at_one_loss_leads_with_whether_loss_is_enough(margin, word, words):
+    runs, _ = read_runs([RESULTS / "matched.csv"])
+    fit = analyse(runs, [], None, None, margin=margin)
+    answer, title, reason = the_answer(fit, data_of(runs, "main", None))
+    assert answer == word and words in title and "Vary the size" not in reason
+    # With a margin of one point, the 95% interval is beyond it and the corrected one is not.
+    assert ("the largest of 6 comparisons" in reason) == (word == "inconclusive")
 
 
 def test_the_band_holds_a_true_line_at_least_95_times_in_100():
